@@ -1,0 +1,1 @@
+"""The back ends, which turn IR into something that runs."""
