@@ -1,5 +1,7 @@
 """Linear layouts over GF(2), the named layouts of Gluon, and plans for moving data between layouts."""
 
+from tegula.layouts.access import bank_conflicts
+from tegula.layouts.conversion import conversion_cost
 from tegula.layouts.distributed import (
     AutoLayout,
     BlockedLayout,
@@ -42,6 +44,8 @@ __all__ = [
     "SharedLinearLayout",
     "SliceLayout",
     "SwizzledSharedLayout",
+    "bank_conflicts",
     "bases_per_dim",
+    "conversion_cost",
     "warps_per_cta",
 ]

@@ -124,8 +124,8 @@ class NVMMASharedLayout(ClusterSplit, NamedSharedLayout):
             inner, length = self._order[0], self.swizzle_byte_width * 8 // self.element_bitwidth
             self._require(
                 box[inner] >= length,
-                f"a {self.swizzle_byte_width}-byte swizzle needs {length} elements along axis {inner}, but the shape is "
-                f"{list(shape)}; get_default_for picks a swizzle that fits",
+                f"a {self.swizzle_byte_width}-byte swizzle needs {length} elements along axis {inner}, but the "
+                f"shape is {list(shape)}; get_default_for picks a swizzle that fits",
             )
             box[inner] = length
         return tuple(box)
