@@ -239,6 +239,19 @@ class SharedLayout:
         """The room that one block's part takes, padding included."""
         return self.padded(1 << len(self.offset))
 
+    def stacked(self, shape: Sequence[int]) -> SharedLayout:
+        """One layout for a buffer of `shape`, whose extra leading axes count copies of this one."""
+        copies = tuple(shape[: len(shape) - self.rank])
+        if not copies:
+            return self
+        if not all(map(gf2.is_power_of_two, copies)):
+            raise LayoutError(f"a buffer of shape {list(shape)} must be indexed first: its sides are not powers of two")
+        count, whole = len(self.offset), prod(self.shape)
+        offset = (*self.columns[:count], *(whole * copy for copy in gf2.units(gf2.log2(prod(copies)))))
+        return replace(
+            SharedLayout.from_columns(offset, copies + self.shape, self.columns[count:]), padding=self.padding
+        )
+
     def reshaped(self, shape: Sequence[int]) -> SharedLayout:
         count = len(self.offset)
         return replace(
