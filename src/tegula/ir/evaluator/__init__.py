@@ -1,1 +1,4 @@
-"""The reference evaluator: what each op means, in plain NumPy. `launch.run_kernel` runs a whole grid."""
+"""The reference evaluator: what each op means, in plain NumPy. `grid.run_grid` runs a launch.
+
+Nothing is imported here, since constant folding needs only `arithmetic`.
+"""

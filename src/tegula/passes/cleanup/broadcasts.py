@@ -1,6 +1,6 @@
 """Moves splats, broadcasts and new axes after elementwise ops, so that arithmetic happens at the smallest shape.
 
-`broadcast(expand_dims(rows, 1)) * splat(stride)` becomes `broadcast(expand_dims(rows * splat(stride), 1))`. What remains
+`broadcast(expand_dims(rows, 1)) * splat(step)` becomes `broadcast(expand_dims(rows * splat(step), 1))`. What remains
 of a chain of these ops is one splat, or one broadcast of some new axes. Tiles that have layouts are left alone.
 """
 

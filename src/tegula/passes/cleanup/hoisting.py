@@ -9,7 +9,7 @@ from tegula.passes.cleanup.control_flow import count_trips
 
 
 def hoist_invariants(kernel: Kernel) -> None:
-    """Pure ops never trap, so they may leave even a loop that does not run. A load may leave one that writes nothing."""
+    """Pure ops never trap, so they leave even a loop that may not run. A load leaves one that writes nothing."""
     rewrite(kernel.body, _hoist)
 
 
