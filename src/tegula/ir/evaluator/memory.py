@@ -20,7 +20,7 @@ class Fault(Exception):
 
 
 class Memory:
-    """Every access must lie within a region, unless `is_open`: a kernel that makes pointers of numbers goes anywhere."""
+    """Every access must lie within a region, unless `is_open`: pointers made of numbers may go anywhere."""
 
     def __init__(self, regions: Iterable[Region], is_open: bool = False) -> None:
         self.regions = list(regions)
