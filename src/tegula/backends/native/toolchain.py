@@ -1,0 +1,103 @@
+"""LLVM text to object code, and object code into this process."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tegula.backends.native.processor import Processor, host_processor
+from tegula.errors import InternalError
+
+_library_numbers = itertools.count()  # LLVM never lets a library's name be used again.
+_lock = threading.RLock()
+
+
+def _hold_llvm() -> None:
+    _lock.acquire()
+
+
+if hasattr(os, "register_at_fork"):  # A child must not inherit LLVM in the middle of another thread's work.
+    os.register_at_fork(before=_hold_llvm, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+@cache
+def _target_machine(processor: Processor, level: int) -> Any:
+    if processor.architecture == host_processor().architecture:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(processor.triple)
+    return target.create_target_machine(
+        processor.llvm_name, processor.llvm_features, opt=level, reloc="pic", codemodel="small"
+    )
+
+
+def _parse(text: str, machine: Any) -> Any:
+    try:
+        module = llvm.parse_assembly(
+            f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n{text}',
+            llvm.create_context(),  # The global context would keep every constant and type for ever.
+        )
+        module.verify()
+    except RuntimeError as error:
+        raise InternalError(f"LLVM refused the generated code: {error}") from None
+    return module
+
+
+def compile_object(text: str, processor: Processor, level: int = 2) -> bytes:
+    """Generate position-independent code at an optimisation `level`. No IR pass runs first."""
+    with _lock:
+        machine = _target_machine(processor, level)
+        with _parse(text, machine) as module:
+            return bytes(machine.emit_object(module))
+
+
+def compile_assembly(text: str, processor: Processor, level: int = 2) -> str:
+    """What `compile_object` generates, for people to read."""
+    with _lock:
+        machine = _target_machine(processor, level)
+        with _parse(text, machine) as module:
+            return str(machine.emit_assembly(module))
+
+
+@cache
+def _linker() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    linker = llvm.create_lljit_compiler(suppress_errors=True)
+    linker.close = linker.detach  # Worker threads may still be in its code while Python shuts down.
+    return linker
+
+
+class Library:
+    """Object code in executable memory, which is freed with this object.
+
+    Names that the code does not define come from `imports`, or else from the process: Python's C API, libc and libm.
+    """
+
+    def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name, address in (imports or {}).items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        with _lock:
+            try:
+                self._tracker = builder.link(_linker(), f"tegula{next(_library_numbers)}")
+            except RuntimeError as error:
+                raise InternalError(f"the generated code could not be loaded: {error}") from None
+
+    def __getitem__(self, name: str) -> int:
+        return int(self._tracker[name])
+
+    def keep_for_ever(self) -> Library:
+        self._tracker.detach()
+        return self
