@@ -1,5 +1,7 @@
 """Program functions written directly in LLVM, to test the scheduler apart from the compiler."""
 
+import numpy as np
+
 from tegula import ir
 from tegula.backends import native
 from tegula.backends.base import Artifact
@@ -23,7 +25,7 @@ def load(body, *arguments, **options):
 
 
 def launch(executable, grid, *arguments):
-    addresses = [getattr(argument, "ctypes", None) and argument.ctypes.data or argument for argument in arguments]
+    addresses = [value.ctypes.data if isinstance(value, np.ndarray) else value for value in arguments]
     executable.launch((*grid, 1, 1)[:3], addresses, 0, ())
 
 

@@ -1,0 +1,138 @@
+"""The micro-kernel for vector registers.
+
+A block of sums, a few rows by a few vectors, stays in registers for the whole depth. Each step loads one line of a
+panel of the right operand, and multiplies it by one broadcast word from each of the block's left rows. Those rows meet
+every panel in turn, so they are read from memory once, and usually in place.
+"""
+
+from __future__ import annotations
+
+from tegula.backends.cpu.dot.instructions import choose_instruction, storage_type
+from tegula.backends.cpu.dot.packing import Packer, Panels, prefetch_share
+from tegula.backends.cpu.dot.product import Call, Product
+from tegula.backends.cpu.dot.sums import SumRow
+from tegula.backends.native.processor import Processor
+from tegula.backends.native.text import Function, Operand, constant, vector, zero
+
+MOST_ROWS = 8  # Rows that are read in place may all fall into one set of the first-level cache.
+UNROLL = 2
+
+
+def _split_rows(rows: int, most: int) -> list[tuple[int, int, int]]:
+    """The start, stop and height of runs of blocks. A last block too low to hide latency is evened out."""
+    if rows <= most:
+        return [(0, rows, rows)]
+    rest = rows % most
+    if rest and 2 * rest < most and (rest + most) % 2 == 0:
+        runs = [(0, rows - rest - most, most), (rows - rest - most, rows, (rest + most) // 2)]
+    else:
+        runs = [(0, rows - rest, most), (rows - rest, rows, rest)]
+    return [run for run in runs if run[0] < run[1]]
+
+
+class VectorKernel:
+    def __init__(self, processor: Processor, product: Product) -> None:
+        self.processor, self.product = processor, product
+        self.instruction = choose_instruction(processor, product)
+        self.format = format = self.instruction.format
+        size, registers = format.sum.size, processor.vector_registers
+        self.words = product.depth // format.group
+        self.lanes = min(processor.vector_bytes // size, product.columns)
+        # A block needs eight sums to keep two multipliers busy, so a product with few rows takes wide blocks.
+        self.vectors = min(max(registers // 8, 8 // product.rows), product.columns // self.lanes)
+        self.width = self.vectors * self.lanes
+        free = registers - self.vectors - 1 - self.instruction.spare_registers
+        self.row_runs = _split_rows(product.rows, min(max(free // self.vectors, min(product.rows, 4)), MOST_ROWS))
+        self.blocks = sum((stop - start) // height for start, stop, height in self.row_runs)
+
+        left, right = product.left, product.right
+        self.left_panels: Panels | None = None
+        if left.transposed:
+            self.left_panels = Panels(self.words, product.rows, product.rows, size)
+        elif self.instruction.unsigned_left or not format.takes_unchanged(left.dtype):
+            self.left_panels = Panels(product.rows, self.words, self.words, size)
+        self.right_panels: Panels | None = None
+        if self.blocks > 1 or right.transposed or format.group > 1 or not format.takes_unchanged(right.dtype):
+            self.right_panels = Panels(self.words, product.columns, self.width, size)
+
+        self._left_at = self.right_panels.size if self.right_panels else 0
+        self._excess_at = self._left_at + (self.left_panels.size if self.left_panels else 0)
+        self.scratch_size = self._excess_at + self.instruction.unsigned_left * product.columns * size
+        self._sum_type = vector(storage_type(format.sum), self.lanes)
+
+    def emit(self, f: Function, call: Call) -> None:
+        if self.right_panels:
+            packer = Packer(f, self.processor, self.format, call.right)
+            (packer.transpose if call.right.along_depth else packer.copy)(self.right_panels, call.scratch)
+        if self.left_panels:
+            packer = Packer(f, self.processor, self.format, call.left, add_128=self.instruction.unsigned_left)
+            packer.copy(self.left_panels, f.offset(call.scratch, self._left_at))
+        if self.instruction.unsigned_left:
+            self._emit_excess(f, call)
+
+        panels, earlier = self.product.columns // self.width, 0
+        for start, stop, height in self.row_runs:
+            with f.loop(start, stop, height) as rows, f.loop(0, self.product.columns, self.width) as columns:
+                block = f.add(f.binary("udiv", f.add(rows.index, -start), height), earlier)
+                turn = f.add(f.multiply(block, panels), f.binary("udiv", columns.index, self.width))
+                for source in (call.left, call.right):
+                    prefetch_share(f, source, turn, self.blocks * panels)
+                self._emit_block(f, call, rows.index, height, columns.index)
+            earlier += (stop - start) // height
+
+    def _right_words(self, f: Function, call: Call, word: Operand, column: Operand, count: int) -> list[Operand]:
+        if self.right_panels:
+            start = self.right_panels.address(f, call.scratch, word, column)
+        else:
+            start = f.offset(
+                f.offset(call.right.pointer, column, self.format.word), f.multiply(word, call.right.stride)
+            )
+        type = vector(self.format.word, self.lanes)
+        return [f.load(type, f.offset(start, number, type)) for number in range(count)]
+
+    def _left_word(self, f: Function, call: Call, row: Operand, step: int, word: Operand) -> Operand:
+        """The word in row `row + step`, in every lane."""
+        if self.left_panels:
+            transposed = self.product.left.transposed
+            corner = self.left_panels.address(
+                f, f.offset(call.scratch, self._left_at), *((word, row) if transposed else (row, word))
+            )
+            address = f.offset(corner, step * (self.format.sum.size if transposed else self.left_panels.stride))
+        else:
+            line = f.offset(call.left.pointer, f.multiply(f.add(row, step), call.left.stride))
+            address = f.offset(line, word, self.format.word)
+        return f.splat(f.load(self.format.word, address), self.lanes)
+
+    def _excess_address(self, f: Function, call: Call, column: Operand) -> Operand:
+        return f.offset(f.offset(call.scratch, self._excess_at), column, "i32")
+
+    def _emit_excess(self, f: Function, call: Call) -> None:
+        """Store, negated, what adding 128 to the left operand adds to each column."""
+        offsets = f.cast("bitcast", constant(vector("i8", 4 * self.lanes), -128), vector("float", self.lanes))
+        with f.loop(0, self.product.columns, self.width) as columns:
+            with f.loop(0, self.words, carried=[zero(self._sum_type)] * self.vectors) as depth:
+                right = self._right_words(f, call, depth.index, columns.index, self.vectors)
+                depth.next = [self.instruction.multiply_add(f, a, offsets, b) for a, b in zip(depth.carried, right)]
+            for number, excess in enumerate(depth.results):
+                address = self._excess_address(f, call, f.add(columns.index, number * self.lanes))
+                f.store(f.binary("sub", zero(excess.type), excess), address)
+
+    def _emit_block(self, f: Function, call: Call, row: Operand, height: int, column: Operand) -> None:
+        first = [zero(self._sum_type)] * self.vectors
+        if self.instruction.unsigned_left:
+            places = [f.add(column, number * self.lanes) for number in range(self.vectors)]
+            first = [f.load(self._sum_type, self._excess_address(f, call, place)) for place in places]
+        unroll = min(UNROLL, self.words)
+        with f.loop(0, self.words, unroll, carried=first * height) as depth:
+            sums = list(depth.carried)
+            for word in (f.add(depth.index, step) for step in range(unroll)):
+                right = self._right_words(f, call, word, column, self.vectors)
+                for step in range(height):
+                    left = self._left_word(f, call, row, step, word)
+                    for number, words in enumerate(right, step * self.vectors):
+                        sums[number] = self.instruction.multiply_add(f, sums[number], left, words)
+            depth.next = sums
+        for step in range(height):
+            target = SumRow(f, self.processor, self.product, call, f.add(row, step), column)
+            for number in range(self.vectors):
+                target.finish(number * self.lanes, depth.results[step * self.vectors + number])
