@@ -1,6 +1,8 @@
 """A simulator of NVIDIA's sm_90 that runs PTX on host memory and finds the faults that a GPU hides."""
 
+from tegula.simulator.context import count, skip_checks
 from tegula.simulator.counters import Counters, LineCounts
+from tegula.simulator.decoding.special_registers import MULTIPROCESSORS
 from tegula.simulator.errors import (
     AsyncHazardError,
     DeadlockError,
@@ -16,9 +18,11 @@ from tegula.simulator.errors import (
     UnsupportedError,
 )
 from tegula.simulator.options import Checks, Region
+from tegula.simulator.program import Program
 from tegula.simulator.tensor_map import TensorMap
 
 __all__ = [
+    "MULTIPROCESSORS",
     "AsyncHazardError",
     "Checks",
     "Counters",
@@ -28,6 +32,7 @@ __all__ = [
     "MisalignedError",
     "OutOfBoundsError",
     "Place",
+    "Program",
     "ProxyFenceError",
     "RaceError",
     "Region",
@@ -36,4 +41,6 @@ __all__ = [
     "TrapError",
     "UninitializedError",
     "UnsupportedError",
+    "count",
+    "skip_checks",
 ]

@@ -35,3 +35,7 @@ class Checks:
             if name != "all" and name not in known:
                 raise ValueError(f"the simulator has no check {name!r}; it has {', '.join(known)} and all")
         return cls(**{name: name not in names and "all" not in names for name in known})
+
+    def __and__(self, other: Checks) -> Checks:
+        """Return the checks that both make."""
+        return Checks(*[getattr(self, check.name) and getattr(other, check.name) for check in fields(self)])

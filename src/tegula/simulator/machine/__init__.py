@@ -1,0 +1,1 @@
+"""The state of the simulated GPU: threads, memories, barriers and work in flight."""
