@@ -2,7 +2,7 @@
 
 from builtins import slice
 
-from tegula.language import target_info
+from tegula.language import extra, math, random, target_info
 from tegula.language.aggregates import aggregate_replace
 from tegula.language.arithmetic import add, cdiv, clamp, maximum, minimum, mul, sub, swizzle2d, where
 from tegula.language.atomics import (
@@ -69,8 +69,41 @@ from tegula.language.dtypes import (
 from tegula.language.elementwise import inline_asm_elementwise, map_elementwise
 from tegula.language.indexing import flip, gather
 from tegula.language.loops import condition, range, static_range
+from tegula.language.math import (
+    abs,
+    ceil,
+    cos,
+    div_rn,
+    erf,
+    exp,
+    exp2,
+    fdiv,
+    floor,
+    fma,
+    log,
+    log2,
+    rsqrt,
+    sigmoid,
+    sin,
+    softmax,
+    sqrt,
+    sqrt_rn,
+    umulhi,
+)
 from tegula.language.matrices import dot
 from tegula.language.memory import debug_barrier, load, store
+from tegula.language.random import (
+    pair_uniform_to_normal,
+    philox,
+    philox_impl,
+    rand,
+    rand4x,
+    randint,
+    randint4x,
+    randn,
+    randn4x,
+    uint_to_uniform_float,
+)
 from tegula.language.reductions import (
     argmax,
     argmin,
@@ -85,6 +118,7 @@ from tegula.language.reductions import (
     sum,
     xor_sum,
 )
+from tegula.language.scaled import dot_scaled
 from tegula.language.shapes import (
     broadcast,
     broadcast_to,
@@ -101,11 +135,13 @@ from tegula.language.shapes import (
     unsqueeze,
     view,
 )
+from tegula.language.sorting import bitonic_merge, sort, topk
 from tegula.language.tensors import tensor
 
 __all__ = [
     "TRITON_MAX_TENSOR_NUMEL",
     "PropagateNan",
+    "abs",
     "add",
     "advance",
     "aggregate_replace",
@@ -125,26 +161,36 @@ __all__ = [
     "atomic_xchg",
     "atomic_xor",
     "bfloat16",
+    "bitonic_merge",
     "block_type",
     "broadcast",
     "broadcast_to",
     "cast",
     "cat",
     "cdiv",
+    "ceil",
     "clamp",
     "condition",
     "const",
     "constexpr",
     "constexpr_type",
+    "cos",
     "cumprod",
     "cumsum",
     "debug_barrier",
     "device_assert",
     "device_print",
+    "div_rn",
     "dot",
+    "dot_scaled",
     "dtype",
+    "erf",
+    "exp",
+    "exp2",
     "expand_dims",
     "expect_zero",
+    "extra",
+    "fdiv",
     "flip",
     "float8e4b8",
     "float8e4b15",
@@ -154,6 +200,8 @@ __all__ = [
     "float16",
     "float32",
     "float64",
+    "floor",
+    "fma",
     "full",
     "gather",
     "histogram",
@@ -167,9 +215,12 @@ __all__ = [
     "join",
     "load",
     "load_tensor_descriptor",
+    "log",
+    "log2",
     "make_block_ptr",
     "make_tensor_descriptor",
     "map_elementwise",
+    "math",
     "max",
     "max_constancy",
     "max_contiguous",
@@ -179,17 +230,34 @@ __all__ = [
     "mul",
     "multiple_of",
     "num_programs",
+    "pair_uniform_to_normal",
     "permute",
+    "philox",
+    "philox_impl",
     "pi32_t",
     "pointer_type",
     "program_id",
+    "rand",
+    "rand4x",
+    "randint",
+    "randint4x",
+    "randn",
+    "randn4x",
+    "random",
     "range",
     "ravel",
     "reduce",
     "reduce_or",
     "reshape",
+    "rsqrt",
+    "sigmoid",
+    "sin",
     "slice",
+    "softmax",
+    "sort",
     "split",
+    "sqrt",
+    "sqrt_rn",
     "squeeze",
     "static_assert",
     "static_print",
@@ -204,6 +272,7 @@ __all__ = [
     "tensor",
     "tensor_descriptor",
     "to_tensor",
+    "topk",
     "trans",
     "tuple",
     "tuple_type",
@@ -211,6 +280,8 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "uint_to_uniform_float",
+    "umulhi",
     "unsqueeze",
     "view",
     "void",
