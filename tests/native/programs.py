@@ -65,3 +65,8 @@ def meet_everyone(f):
     """A barrier across the grid."""
     f.emit("i64", f"atomicrmw add {argument(f, 0)}, i64 1 acq_rel")
     wait_until(f, argument(f, 0), f.cast("zext", side(f, 0), "i64"))
+
+
+def can_run(name):
+    processor, host = native.named_processor(name), native.host_processor()
+    return processor.architecture == host.architecture and processor.features <= host.features
