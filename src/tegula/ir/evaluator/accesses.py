@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from tegula import ir
 from tegula.ir.evaluator.arithmetic import apply_binary
-from tegula.ir.evaluator.conversion import Array, round_to, storage_of, to_double
+from tegula.ir.evaluator.conversion import Array, round_to, storage_of
 from tegula.ir.evaluator.memory import Fault, Memory
+from tegula.ir.evaluator.printing import format_print
 from tegula.ir.evaluator.state import Program, Rule
 from tegula.ir.types import DescriptorType, DType, Element
 
@@ -93,23 +93,8 @@ def _assert(op: ir.Assert, program: Program) -> None:
 
 
 def _print(op: ir.Print, program: Program) -> None:
-    start = f"pid {program.place}"
-    lines = [] if op.values else [f"{start}{op.prefix}"]
-    for number, value in enumerate(op.values):
-        label = f"(operand {number}) " if len(op.values) > 1 else ""
-        tile = np.asarray(program[value])
-        for index in np.ndindex(tile.shape):
-            place = ", ".join(f"{at:{len(str(side - 1))}}" for at, side in zip(index, tile.shape))
-            lines.append(
-                f"{start} idx ({place}){op.prefix}{label}{_format(tile[index], value.element, op.hexadecimal)}"
-            )
-    print("\n".join(lines), flush=True)
-
-
-def _format(number: Any, element: Element, hexadecimal: bool) -> str:
-    if hexadecimal or not isinstance(element, DType):
-        return f"0x{int(number.view(f'u{element.size}')):0{2 * element.size if hexadecimal else 1}x}"
-    return f"{float(to_double(number, element)):f}" if element.is_float else str(int(number))
+    tiles = [(program[value], value.element) for value in op.values]
+    print(format_print(program.place, op.prefix, tiles, op.hexadecimal), flush=True)
 
 
 ACCESS_RULES: dict[type[ir.Op], Rule] = {

@@ -1,0 +1,29 @@
+"""The text that `Print` writes, for every target that runs on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tegula.ir.evaluator.conversion import Array, to_double
+from tegula.ir.types import DType, Element
+
+
+def format_print(
+    place: tuple[int, int, int], prefix: str, tiles: Sequence[tuple[Array, Element]], hexadecimal: bool
+) -> str:
+    lines = [] if tiles else [f"pid {place}{prefix}"]
+    for number, (values, element) in enumerate(tiles):
+        label = f"(operand {number}) " if len(tiles) > 1 else ""
+        tile = np.asarray(values)
+        for index in np.ndindex(tile.shape):
+            position = ", ".join(f"{at:{len(str(side - 1))}}" for at, side in zip(index, tile.shape))
+            lines.append(f"pid {place} idx ({position}){prefix}{label}{_format(tile[index], element, hexadecimal)}")
+    return "\n".join(lines)
+
+
+def _format(number: Array, element: Element, hexadecimal: bool) -> str:
+    if hexadecimal or not isinstance(element, DType):
+        return f"0x{int(number.view(f'u{element.size}')):0{2 * element.size if hexadecimal else 1}x}"
+    return f"{float(to_double(number, element)):f}" if element.is_float else str(int(number))
