@@ -89,10 +89,14 @@ def cache_limit() -> int:
     return (1024 if megabytes is None else megabytes) << 20
 
 
+def core_count() -> int:
+    """How many cores this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def compile_jobs() -> int:
     """How many processes may compile a tuner's candidates."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return _number("TEGULA_COMPILE_JOBS", 1) or min(cores, 16)
+    return _number("TEGULA_COMPILE_JOBS", 1) or min(core_count(), 16)
 
 
 def print_autotuning() -> bool:

@@ -1,0 +1,1 @@
+"""Launching: arguments, specialisation, caches and tuning. Only the names that `tegula` itself exports are public."""

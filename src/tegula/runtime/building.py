@@ -1,0 +1,113 @@
+"""Turns IR into loaded code, through the caches in memory and on disk."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from weakref import WeakValueDictionary
+
+from tegula import disk_cache, ir, settings
+from tegula.backends.base import Artifact, Backend, Executable
+from tegula.options import Options
+from tegula.passes.pipeline import blaming, observing
+from tegula.runtime import knobs
+
+_artifacts: WeakValueDictionary[str, Artifact] = WeakValueDictionary()
+_executables: WeakValueDictionary[str, Executable] = WeakValueDictionary()
+_lock = threading.RLock()
+
+
+@contextmanager
+def exclusively() -> Iterator[None]:
+    """Compile in one thread at a time. The GIL and LLVM's lock allow no more, and so each kernel compiles once."""
+    with _lock:
+        yield
+
+
+def _renew_lock() -> None:
+    """The thread that held it may not exist in the child."""
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+def code_key(ir_text: str, backend: Backend, options: Options) -> str:
+    """The front end's IR already holds all that callees, globals and constants contribute, so nothing is missed."""
+    modes = repr((backend.name, backend.effective_options(options), settings.check(), settings.verify()))
+    return disk_cache.digest(disk_cache.compiler_digest(), backend.fingerprint(), modes, ir_text)
+
+
+def cached_artifact(key: str) -> Artifact | None:
+    if knobs.compilation.always_compile or settings.dump():
+        return None
+    artifact = _artifacts.get(key)
+    if artifact is None and (stored := disk_cache.load(disk_cache.CODE, key)):
+        artifact = remember(key, decode(stored))
+    return artifact
+
+
+def build_artifact(key: str, kernel: ir.Kernel, backend: Backend, options: Options) -> Artifact:
+    shown, started = settings.dump(), time.perf_counter()
+    with ExitStack() as observers, blaming(kernel, f"the {backend.name} back end"):
+        if shown:
+            _show_pass("frontend", kernel, None)
+            observers.enter_context(observing(_show_pass))
+        if settings.verify():
+            ir.verify(kernel)
+            observers.enter_context(observing(lambda name, kernel, seconds: ir.verify(kernel)))
+        artifact = backend.compile(kernel, backend.effective_options(options))
+    if shown:
+        _show(f"{kernel.name}: compiled for {backend.name} in {(time.perf_counter() - started) * 1e3:.1f} ms")
+        for stage in filter(artifact.files.__contains__, shown):
+            _show(f"{kernel.name}: {stage}", artifact.files[stage].decode(errors="replace"))
+    disk_cache.store(disk_cache.CODE, key, encode(artifact))
+    return remember(key, artifact)
+
+
+def remember(key: str, artifact: Artifact) -> Artifact:
+    _artifacts[key] = artifact
+    return artifact
+
+
+def load_executable(key: str, artifact: Artifact, backend: Backend) -> Executable:
+    executable = _executables.get(key)
+    if executable is None:
+        executable = _executables[key] = backend.load(artifact)
+    return executable
+
+
+def encode(artifact: Artifact) -> bytes:
+    """One line of JSON, then the files one after another."""
+    sizes = {name: len(content) for name, content in artifact.files.items()}
+    header = json.dumps({"name": artifact.name, "metadata": artifact.metadata, "files": sizes})
+    return b"".join([header.encode(), b"\n", *artifact.files.values()])
+
+
+def decode(stored: bytes) -> Artifact:
+    start = stored.index(b"\n") + 1
+    header, files = json.loads(stored[:start]), {}
+    for name, size in header["files"].items():
+        files[name] = stored[start : start + size]
+        start += size
+    return Artifact(header["name"], files, header["metadata"])
+
+
+def _show_pass(name: str, kernel: ir.Kernel, seconds: float | None) -> None:
+    shown = settings.dump()
+    title = f"{kernel.name} after {name}" + ("" if seconds is None else f" ({seconds * 1e3:.2f} ms)")
+    if "passes" in shown or name in shown:
+        _show(title, ir.format_kernel(kernel, locations=False))
+    elif "times" in shown and seconds is not None:
+        _show(title)
+
+
+def _show(title: str, text: str = "") -> None:
+    print(f"// {title}\n{text}", end="", file=sys.stderr)

@@ -1,0 +1,95 @@
+"""Finds what a kernel reads from outside itself: the functions it calls and the globals they use."""
+
+from __future__ import annotations
+
+import ast
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from tegula import disk_cache
+from tegula.language.compile_time import constexpr
+from tegula.language.function import ConstexprFunction, TileFunction
+
+
+class Binding(NamedTuple):
+    """A name that had `value` when the kernel was compiled. It holds while `namespace.get(name) is value`."""
+
+    namespace: Mapping[Any, Any]
+    name: Any
+    value: Any
+
+
+class Dependencies(NamedTuple):
+    bindings: list[Binding]  # While each still holds, compiled code is still right.
+    digest: str  # Of the sources and the constants. It is the same in every process and release.
+
+
+def find_dependencies(root: TileFunction) -> Dependencies:
+    bindings: dict[tuple[int, str], Binding] = {}
+    parts: list[str] = []
+    pending, seen = [root], {id(root)}
+    while pending:
+        function = pending.pop()
+        parts.append(function.src)
+        for binding in _outer_names(function):
+            value = binding.value
+            if _is_ours(value):
+                continue
+            bindings[id(binding.namespace), binding.name] = binding
+            if isinstance(value, TileFunction):
+                if id(value) not in seen:
+                    seen.add(id(value))
+                    pending.append(value)
+            else:
+                parts.append(f"{binding.name}={stable_text(value)}")
+    return Dependencies(list(bindings.values()), disk_cache.digest(*parts))
+
+
+def stable_text(value: Any) -> str:
+    """Like `repr`, but never with an address."""
+    if isinstance(value, constexpr):
+        return stable_text(value.value)
+    if isinstance(value, tuple | list):
+        return f"({', '.join(map(stable_text, value))})"
+    if isinstance(value, TileFunction | ConstexprFunction | types.FunctionType | types.ModuleType | type):
+        return getattr(value, "__name__", "")
+    text = repr(value)
+    return type(value).__qualname__ if " at 0x" in text else text
+
+
+def _is_ours(value: object) -> bool:
+    """The language's own modules and functions change only with the compiler."""
+    if not isinstance(value, types.ModuleType | TileFunction | types.FunctionType):
+        return False
+    module = value.__name__ if isinstance(value, types.ModuleType) else value.__module__ or ""
+    return module in ("tegula", "triton") or module.startswith(("tegula.language", "triton."))
+
+
+def _outer_names(function: TileFunction) -> Iterator[Binding]:
+    """The globals and closure variables that the body reads, and the attributes it reads of modules among them."""
+    local, chains = set(function.arg_names), {}
+    for node in ast.walk(function.parse()):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            local.add(node.id)
+        elif isinstance(node, ast.Name | ast.Attribute):
+            chains[_dotted(node)] = None
+    scope = function.scope()
+    for first, *attributes in filter(None, chains):
+        if first in local or first not in scope:
+            continue
+        value = scope[first]
+        is_global = first not in function.fn.__code__.co_freevars
+        yield Binding(function.fn.__globals__ if is_global else {first: value}, first, value)
+        for name in attributes:
+            if not isinstance(value, types.ModuleType) or _is_ours(value) or name not in vars(value):
+                break
+            yield Binding(vars(value), name, value := vars(value)[name])
+
+
+def _dotted(node: ast.expr) -> tuple[str, ...]:
+    names: list[str] = []
+    while isinstance(node, ast.Attribute):
+        names.insert(0, node.attr)
+        node = node.value
+    return (node.id, *names) if isinstance(node, ast.Name) else ()

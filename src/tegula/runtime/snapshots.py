@@ -1,0 +1,59 @@
+"""Zeroes, saves and restores the arrays that a tuner's trial launches change."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from tegula.errors import LaunchError
+from tegula.runtime import arrays
+from tegula.runtime.wrappers import TensorDescriptor, TensorWrapper
+
+
+def zero(argument: Any) -> None:
+    for array in _arrays_in(argument):
+        array[...] = 0
+
+
+def save(argument: Any) -> list[Any]:
+    return [array.clone() if arrays.is_torch_tensor(array) else array.copy() for array in _arrays_in(argument)]
+
+
+def restore(argument: Any, saved: Any) -> None:
+    """`saved` is what `save` gave, or the single copy that a subclass's own hook made."""
+    for array, copy in zip(_arrays_in(argument), saved if isinstance(saved, list) else [saved]):
+        array[...] = copy
+
+
+def _arrays_in(argument: Any) -> Iterator[Any]:
+    """Views of the argument's memory that take `view[...] = value`. `None` has none."""
+    if isinstance(argument, tuple | list):
+        for item in argument:
+            yield from _arrays_in(item)
+    elif isinstance(argument, TensorDescriptor | TensorWrapper):
+        yield from _arrays_in(argument.base)
+    elif arrays.is_torch_tensor(argument):
+        yield argument.data  # Out of autograd's sight, as the kernel's own writes are.
+    elif arrays.is_array(argument):
+        array = arrays.strided(argument)
+        if array.writable:
+            yield _host_view(array) if array.device == arrays.HOST else _device_view(argument)
+
+
+def _host_view(array: arrays.Strided) -> Any:
+    import numpy as np
+
+    size = arrays.ELEMENT_SIZES[array.element]
+    last = sum(max(0, extent - 1) * stride for extent, stride in zip(array.shape, array.strides))
+    memory = (ctypes.c_char * (last + size)).from_address(array.address)
+    return np.ndarray(tuple(array.shape), f"u{size}", memory, strides=tuple(array.strides))
+
+
+def _device_view(argument: Any) -> Any:
+    if "torch" in sys.modules:
+        return sys.modules["torch"].as_tensor(argument, device="cuda")
+    if hasattr(argument, "copy") and hasattr(argument, "__setitem__"):
+        return argument
+    raise LaunchError(f"a tuner cannot reset or restore a {type(argument).__name__}; give it pre_hook and post_hook")

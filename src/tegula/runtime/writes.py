@@ -1,0 +1,56 @@
+"""Finds the parameters that a kernel may write through, so that read-only arrays stay unwritten."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tegula import ir
+from tegula.ir.types import BufferType, TileType
+
+
+def written_parameters(kernel: ir.Kernel) -> frozenset[int]:
+    """The positions of the parameters from which the address of some write is computed."""
+    origins: dict[ir.Value, list[ir.Value]] = {}
+    pending: list[ir.Value] = []
+    for op in kernel.walk():
+        for value, sources in _flows(op):
+            origins.setdefault(value, []).extend(sources)
+        if isinstance(op, ir.Store | ir.Atomic | ir.AtomicCas):
+            pending.append(op.pointer)
+        elif isinstance(op, ir.DescriptorStore | ir.BulkStore):
+            pending.append(op.descriptor)
+        elif isinstance(op, ir.InlineAsm) and not op.pure:
+            pending += op.operands
+    reached = set()
+    while pending:
+        value = pending.pop()
+        if value not in reached:
+            reached.add(value)
+            pending += origins.get(value, ())
+    return frozenset(position for position, value in enumerate(kernel.body.arguments) if value in reached)
+
+
+def _flows(op: ir.Op) -> Iterator[tuple[ir.Value, list[ir.Value]]]:
+    """Each value that the op defines, with those that its address could come from."""
+    if isinstance(op, ir.If):
+        for result, *yielded in zip(op.results, op.then.yields, op.otherwise.yields):
+            yield result, yielded
+    elif isinstance(op, ir.For | ir.While):
+        for result, carried, *values in zip(op.results, op.carried, op.initial, op.body.yields):
+            yield result, [carried]
+            yield carried, values
+        if isinstance(op, ir.While):
+            yield from ((tested, [carried]) for tested, carried in zip(op.test.arguments, op.carried))
+    elif isinstance(op, ir.AddPointer):
+        yield op.result, [op.pointer]
+    elif not isinstance(op, ir.Load | ir.Atomic | ir.AtomicCas | ir.DescriptorLoad | ir.Compare):
+        sources = op.operands + [value for block in op.blocks for value in block.yields]
+        for value in (*op.results, *(argument for block in op.blocks for argument in block.arguments)):
+            yield value, [source for source in sources if _can_become(source, value)]
+
+
+def _can_become(source: ir.Value, value: ir.Value) -> bool:
+    """Buffers hold no global addresses, and a block's pointer arguments keep the types of the op's operands."""
+    if isinstance(value.type, BufferType):
+        return False
+    return value.producer is not None or not isinstance(value.type, TileType) or source.element == value.element
