@@ -1,0 +1,1 @@
+"""Workloads timed beside PyTorch and stock Triton. Run `python -m benchmarks --help`."""

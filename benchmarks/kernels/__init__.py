@@ -1,0 +1,1 @@
+"""Everyday kernels in plain Triton, written as GPU users write them."""
