@@ -94,8 +94,9 @@ class NativeExecutable(Executable):
             nanoseconds=1 << 16,  # Until a launch has been timed, any grid is worth sharing.
         )
         self.reporter: Reporter | None = None
-        if metadata["sites"]:
-            self.reporter = Reporter(self.name, [site_from_json(site) for site in metadata["sites"]])
+        self.sites = [site_from_json(site) for site in metadata["sites"]]
+        if self.sites:
+            self.reporter = Reporter(self.name, self.sites)
             self.program.report = ctypes.cast(self.reporter.callback, ctypes.c_void_p).value
 
     def launch(self, grid: Grid, arguments: Sequence[int | float], stream: int, regions: Sequence[Region]) -> None:

@@ -376,6 +376,11 @@ class Module:
             self._declarations[name] = f"declare {result} @{name}({', '.join(parameters)})"
         return Operand("ptr", f"@{name}")
 
+    def external(self, name: str) -> Operand:
+        """The address of a variable that the process defines."""
+        self._declarations[name] = f"@{name} = external global i8"
+        return Operand("ptr", f"@{name}")
+
     def data(self, content: bytes, align: int = 64) -> Operand:
         """The address of constant bytes."""
         escaped = "".join(f"\\{byte:02X}" for byte in content)

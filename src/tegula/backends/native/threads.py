@@ -39,6 +39,8 @@ def _lasting_team() -> Team:
 
 TEAM = _lasting_team()
 TEAM.limit = 1
+SETTING = os.fsencode("TEGULA_NUM_THREADS") if os.supports_bytes_environ else "TEGULA_NUM_THREADS"
+APPLIED: dict[str | bytes, object] = {}  # The raw setting that `TEAM` reflects, for the native launcher to watch.
 _forked = False
 
 
@@ -98,6 +100,7 @@ def refresh() -> None:
     library = getattr(sys.modules.get("torch._C"), "__file__", None)
     openmp = _openmp(library) if library and not _forked and not _began_by_fork() else None
     chosen = settings.num_threads()
+    APPLIED[SETTING] = settings.RAW_ENVIRONMENT.get(SETTING)
     # OpenMP may have pinned this thread to one core, so it knows the process's cores better than the mask does.
     TEAM.limit = min(chosen or (openmp.count_cores() if openmp else available_cores()), MOST_THREADS)
     follows_torch = library and not chosen

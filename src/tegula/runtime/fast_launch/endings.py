@@ -1,0 +1,63 @@
+"""Completes a recipe: what it watches besides the arguments, and how it launches on each kind of device."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from tegula import settings
+from tegula.backends.native import NativeExecutable, PrintSite, threads
+from tegula.runtime import knobs, targets
+from tegula.runtime.compiled import CompiledKernel
+from tegula.runtime.dependencies import Binding
+from tegula.runtime.fast_launch.recipes import RecipeWriter, UnusualError
+from tegula.runtime.fast_launch.steps import Kind
+from tegula.runtime.parameters import KernelParam
+
+REFRESH_NANOSECONDS = 10_000_000  # How long a new affinity mask may go unnoticed.
+
+
+def write_recipe(
+    parameters: Sequence[KernelParam],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    kernel: CompiledKernel,
+    device: int,
+    guards: Iterable[Binding],
+) -> tuple[int, Any] | None:
+    """The launcher's entry for calls like this one, if it can handle them."""
+    executable = kernel.module
+    if (
+        executable is None
+        or executable.wants_regions
+        or knobs.runtime.launch_enter_hook
+        or knobs.runtime.launch_exit_hook
+    ):
+        return None
+    writer = RecipeWriter(args, kwargs, device)
+    try:
+        if isinstance(executable, NativeExecutable) and type(executable).launch is NativeExecutable.launch:
+            writer.add_arguments(parameters)
+            _watch(writer, guards)
+            return _end_on_host(writer, executable, kernel)
+    except UnusualError:
+        pass
+    return None
+
+
+def _watch(writer: RecipeWriter, guards: Iterable[Binding]) -> None:
+    for guard in guards:
+        writer.watch(*guard)
+    writer.step(Kind.CONTEXT_HOLDS, first=targets.chosen_target, second=targets.chosen_target.get())
+
+
+def _end_on_host(writer: RecipeWriter, executable: NativeExecutable, kernel: CompiledKernel) -> tuple[int, Any]:
+    assert writer.slot_count == len(executable.slots)
+    if any(isinstance(site, PrintSite) for site in executable.sites):  # Printing can fail and leave the status 0.
+        raise UnusualError
+    threads.refresh()
+    for namespace in (settings.RAW_ENVIRONMENT, threads.APPLIED):
+        writer.watch(namespace, threads.SETTING, threads.APPLIED[threads.SETTING])
+    writer.step(Kind.NOW_AND_THEN, first=threads.refresh, number=REFRESH_NANOSECONDS)
+    return writer.finish(threads.run_address(), ctypes.addressof(executable.program), executable.finish, kernel)
