@@ -1,0 +1,86 @@
+"""Turns a `tl` kernel into what a Gluon author would write: layouts, buffers, asynchronous copies and warp roles."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from tegula import ir
+from tegula.backends.cuda.planning.decisions import Plan
+from tegula.backends.cuda.planning.descriptors import (
+    lay_out_descriptors,
+    lower_descriptor_loads,
+    lower_descriptor_stores,
+    suits_tma,
+)
+from tegula.backends.cuda.planning.dots import select_products, split_precise_dots
+from tegula.backends.cuda.planning.layout_assignment import assign_layouts
+from tegula.backends.cuda.planning.loops import count_while_loops
+from tegula.backends.cuda.planning.overlap import overlap_products
+from tegula.backends.cuda.planning.pipelining import pipeline_loads, prefetch_loads
+from tegula.backends.cuda.planning.rectangles import describe_rectangles
+from tegula.backends.cuda.planning.specialization import specialize_warps
+from tegula.ir import Kernel, Op
+from tegula.options import Options
+from tegula.passes import cleanup
+from tegula.passes.access_loops import carry_scalar_offsets
+from tegula.passes.expansions import expand_ops
+from tegula.passes.pipeline import Pass, run_passes
+
+__all__ = ["Plan", "plan"]
+
+_SYNCHRONIZING = (ir.WarpSpecialize, ir.MBarrierInit, ir.ClusterBarrier, ir.ClusterRank)
+
+
+def plan(kernel: Kernel, options: Options, capability: int, speculate: bool = True) -> Plan:
+    """Change a cleaned-up kernel in place. Afterwards every tile has a layout, and no descriptor access is left."""
+    is_clustered = kernel.explicit_layouts or any(True for _ in kernel.walk((ir.ClusterBarrier, ir.ClusterRank)))
+    decided = Plan(options, capability, speculate, options.num_warps, options.num_ctas if is_clustered else 1)
+    run_passes(kernel, _passes_for(kernel, decided))
+    return decided
+
+
+def _passes_for(kernel: Kernel, plan: Plan) -> list[Pass]:
+    expand, assign = partial(expand_rearrangements, plan=plan), partial(assign_layouts, plan=plan)
+    if kernel.explicit_layouts:
+        return [expand, assign]
+    kinds = {type(op) for op in kernel.walk()}
+    has_loops, has_dots = not kinds.isdisjoint((ir.For, ir.While)), ir.Dot in kinds
+    has_descriptors = ir.MakeDescriptor in kinds
+    reorders = has_loops and kinds.isdisjoint(_SYNCHRONIZING)  # A kernel with a schedule of its own keeps it.
+    steps: list[tuple[bool, Pass]] = [
+        (has_descriptors or ir.Sort in kinds, expand),
+        (has_loops, count_while_loops),
+        (has_loops, carry_scalar_offsets),  # From here on, no loop carries an address tile that merely moves.
+        (has_dots, split_precise_dots),
+        (has_loops, cleanup.remove_dead_ops),
+        (reorders and has_dots, partial(describe_rectangles, plan=plan)),
+        (reorders and has_dots, cleanup.remove_dead_ops),
+        (has_dots, partial(select_products, plan=plan)),  # Before pipelining, whose slots replace its buffers.
+        (has_dots, cleanup.remove_dead_ops),
+        (reorders and has_dots, partial(specialize_warps, plan=plan)),
+        (reorders, partial(pipeline_loads, plan=plan)),  # Takes the loads that no producer did.
+        (reorders, cleanup.remove_dead_ops),
+        (reorders, partial(prefetch_loads, plan=plan)),  # Takes the rest, among them the indices that copies need.
+        (has_dots or has_descriptors, lower_descriptor_loads),
+        (has_dots or has_descriptors, partial(lower_descriptor_stores, plan=plan)),
+        (has_dots, overlap_products),  # Last, when it can see which buffers outlast an iteration.
+        (has_dots or has_descriptors, lay_out_descriptors),
+        (has_loops or has_descriptors, cleanup.fold_constants),
+        (has_loops or has_descriptors, cleanup.hoist_invariants),
+        (has_loops or has_descriptors, cleanup.remove_dead_ops),
+        (True, assign),
+    ]
+    return [run for applies, run in steps if applies]
+
+
+def expand_rearrangements(kernel: Kernel, plan: Plan) -> None:
+    """Expand the ops whose expansions need layouts of their own."""
+
+    def keeps(op: Op) -> bool:
+        return (
+            suits_tma(op, plan)
+            if isinstance(op, ir.DescriptorLoad | ir.DescriptorStore)
+            else not isinstance(op, ir.Sort)
+        )
+
+    expand_ops(kernel, keeps)

@@ -1,0 +1,105 @@
+"""Chooses the layouts in which tiles reach global memory best, and prices an access in any other."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+
+from tegula import ir
+from tegula.ir import Op, Shape, Value
+from tegula.layouts import DistributedLayout, SharedLayout, gf2
+from tegula.layouts.fields import Tiling
+from tegula.layouts.linear import LANE_BITS, WARP_SIZE, Basis
+from tegula.passes.alignment import VECTOR_BYTES, Alignments
+
+PointerAccess = ir.Load | ir.Store | ir.Atomic | ir.AtomicCas | ir.AsyncCopy
+_SECTOR_BYTES = 32
+_LINE_BYTES = 128
+
+
+@dataclass(frozen=True)
+class Team:
+    """The threads that share a tile."""
+
+    warps: int
+    blocks: int = 1
+
+    @property
+    def threads(self) -> int:
+        return self.warps * WARP_SIZE
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """How a tile lies in memory."""
+
+    shape: Shape
+    axis: int  # The one along which addresses are closest.
+    run: int  # Neighbours along it that are neighbours in memory.
+    vector: int  # Those that one instruction may move.
+    element_bytes: int
+
+
+def contiguous_axis(pointer: Value, alignments: Alignments) -> int:
+    axes = alignments[pointer].axes
+    return max(range(len(axes)), key=lambda a: (axes[a].contiguity, axes[a].constancy < pointer.shape[a], a))
+
+
+def footprint_of(op: Op, alignments: Alignments) -> Footprint:
+    assert isinstance(op, PointerAccess)
+    pointer = op.pointer
+    axis = contiguous_axis(pointer, alignments)
+    vector = alignments.vector_length(pointer, getattr(op, "mask", None), axis)
+    if isinstance(op, ir.AtomicCas) or (isinstance(op, ir.Atomic) and not op.value.element.is_float):
+        vector = 1
+    # Addresses of which nothing is known are most often neighbours too.
+    run = alignments[pointer].axes[axis].contiguity
+    return Footprint(pointer.shape, axis, run if run > 1 else pointer.shape[axis], vector, pointer.type.pointee.size)
+
+
+def buffer_footprint(buffer: Value) -> Footprint:
+    shape, size, layout = buffer.shape, buffer.element.size, buffer.type.layout
+    axis = len(shape) - 1
+    if isinstance(layout, SharedLayout) and layout.offset and any(layout.offset[0]):
+        axis = len(shape) - layout.rank + next(each for each, step in enumerate(layout.offset[0]) if step)
+    return Footprint(shape, axis, shape[axis], min(VECTOR_BYTES // size, shape[axis]), size)
+
+
+@lru_cache(maxsize=1024)
+def blocked_layout(shape: Shape, team: Team, axis: int = -1, vector: int = 1) -> DistributedLayout:
+    """Threads hold runs of up to `vector` along `axis`, and lie side by side along it first."""
+    axis %= len(shape)
+    order = [axis, *(other for other in reversed(range(len(shape))) if other != axis)]
+    tiling = Tiling(shape)
+    register = tiling.take(axis, min(vector, shape[axis], max(prod(shape) // team.threads, 1)))
+    zero, count = (0,) * len(shape), gf2.log2(team.threads)
+    threads: list[Basis] = []
+    for each in order:
+        threads += tiling.take(each, min(shape[each] // tiling.extent[each], 1 << count - len(threads)))
+    threads += [zero] * (count - len(threads))
+    lane, warp = tuple(threads[:LANE_BITS]), tuple(threads[LANE_BITS:])
+    return DistributedLayout(register + tiling.fill(order), lane, warp, (zero,) * gf2.log2(team.blocks), shape)
+
+
+def access_cost(footprint: Footprint, layout: DistributedLayout) -> float:
+    """Roughly the issue slots that each warp spends, in the units of `conversion_cost`."""
+    axis, size = footprint.axis, footprint.element_bytes
+    vector = min(footprint.vector, layout.contiguous_elements(axis))
+
+    def touched(piece_bytes: int) -> int:
+        within = max(min(piece_bytes // size, footprint.run), 1)
+        return 1 << sum(any(i >= (within if a == axis else 1) for a, i in enumerate(basis)) for basis in layout.lane)
+
+    return layout.num_registers / vector * (2 + touched(_SECTOR_BYTES) / 4 + touched(_LINE_BYTES))
+
+
+def best_layout(footprints: Sequence[Footprint], team: Team) -> DistributedLayout:
+    """One layout for accesses of one shape and axis, so that a thread reads back what it wrote itself."""
+    first = footprints[0]
+    vectors = sorted({footprint.vector for footprint in footprints}, reverse=True)
+    layouts = [blocked_layout(first.shape, team, first.axis, vector) for vector in vectors]
+    if len(layouts) == 1:
+        return layouts[0]
+    return min(layouts, key=lambda layout: sum(access_cost(footprint, layout) for footprint in footprints))

@@ -1,0 +1,61 @@
+"""What the planning passes are given, and what they decide that the launcher must honour."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tegula.ir import Op, Value
+from tegula.options import Options
+
+WARPGROUP = 4
+"""Warps that issue a `wgmma`, or change their register count, together."""
+REGISTERS_PER_MULTIPROCESSOR = 65536
+_SHARED_KIB = {80: 163, 87: 163, 90: 227}
+_SMALLEST_SHARED_KIB = 99
+
+
+@dataclass
+class Plan:
+    """A `speculative` kernel is right only for some arguments. For others, it is planned again without speculation."""
+
+    options: Options
+    capability: int
+    may_speculate: bool
+    num_warps: int
+    num_ctas: int
+
+    speculative: bool = False
+    conditions: list[Value] = field(default_factory=list)
+    """Truth values, computed from parameters, that must hold. So must the encoding of every tensor map."""
+    disjoint: list[tuple[int, int]] = field(default_factory=list)
+    """Pairs of pointer parameters whose storage must not overlap."""
+    resident: int = 0
+    """If not 0, this many blocks on each multiprocessor share the grid, whose sides are the last three parameters."""
+    registers: int | None = None
+    """Each thread's registers at entry, where the number of resident blocks depends on it."""
+
+    described: dict[Value, Value] = field(default_factory=dict)
+    """For each descriptor that replaced pointers, their base."""
+    program_loop: Op | None = None
+    """The loop over a persistent block's programs, which have no order among themselves."""
+    has_producer: bool = False
+    """Whether a warp of its own runs the TMA loads, which are then known to be independent of all else."""
+    blocks_per_multiprocessor: int = 1
+
+    @property
+    def is_hopper(self) -> bool:
+        return self.capability == 90
+
+    @property
+    def shared_bytes(self) -> int:
+        """The most shared memory that one block may have. The hardware keeps 1 KiB of each block's share."""
+        whole = (_SHARED_KIB.get(self.capability, _SMALLEST_SHARED_KIB) + 1) * 1024
+        return whole // self.blocks_per_multiprocessor - 1024
+
+    def require(self, condition: Value) -> None:
+        self.speculative = True
+        self.conditions.append(condition)
+
+    def require_apart(self, pairs: list[tuple[int, int]]) -> None:
+        self.speculative |= bool(pairs)
+        self.disjoint = sorted({*self.disjoint, *pairs})

@@ -1,0 +1,149 @@
+"""Lowers to TMA the descriptor loads that no pipeline took, and all descriptor stores."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tegula import ir
+from tegula.backends.cuda.planning import occupancy
+from tegula.backends.cuda.planning.decisions import Plan
+from tegula.backends.cuda.planning.hazards import Hazards
+from tegula.backends.cuda.planning.loops import inputs_of
+from tegula.backends.cuda.planning.staging import allocate, allocate_barriers, byte_size, entry, swizzled_layout
+from tegula.backends.cuda.planning.streams import Edits, find_streams, start_bulk_loads
+from tegula.ir import Block, Builder, DescriptorStore, DescriptorType, Kernel, Op, Shape, Value
+from tegula.passes.alignment import VECTOR_BYTES, Alignments
+
+_WIDEST_SWIZZLE = 128
+
+
+def suits_tma(op: Op, plan: Plan) -> bool:
+    assert isinstance(op, ir.DescriptorLoad | DescriptorStore)
+    block = op.descriptor.type
+    return plan.capability >= 90 and block.rank <= 5 and block.shape[-1] * block.element.size >= VECTOR_BYTES
+
+
+def lay_out_descriptors(kernel: Kernel) -> None:
+    for block in ir.blocks_within(kernel.body):
+        for value in (*block.arguments, *(result for op in block.ops for result in op.results)):
+            if isinstance(value.type, DescriptorType) and value.type.layout is None:
+                value.type = value.type.with_layout(swizzled_layout(value.shape, value.element.bits))
+
+
+def lower_descriptor_loads(kernel: Kernel) -> None:
+    """Each starts where it stands, and is awaited at its first use or before the next write."""
+    blocks = [block for block in ir.blocks_within(kernel.body) if _loads_of(block)]
+    alignments = Alignments(kernel) if blocks else None
+    for block in blocks:
+        assert alignments is not None
+        edits = Edits(block)
+        for stream in find_streams(block, _loads_of(block), alignments):
+            start = edits.before(stream.place)
+            buffer, zero = stream.allocate(start, 1), start.constant(0, ir.i32)
+            barrier = entry(start, allocate_barriers(start, 1, 1), zero)
+            start_bulk_loads(start, [stream.load], [entry(start, buffer, zero)], barrier, free=False)
+            waiting = edits.before(first_effect(block, stream.place, stream.first))
+            waiting.append(ir.MBarrierWait(barrier, zero, None, [buffer]))
+            waiting.append(ir.MBarrierInvalidate(barrier))
+            edits.read_from(stream, buffer, zero)
+        edits.apply()
+
+
+def _loads_of(block: Block) -> list[ir.DescriptorLoad]:
+    return [op for op in block.ops if isinstance(op, ir.DescriptorLoad)]
+
+
+def first_effect(block: Block, start: int, stop: int) -> int:
+    """The place of the first op from `start` on that may write global memory, or else `stop`."""
+    writes = (ir.Store, ir.Atomic, ir.AtomicCas, DescriptorStore, ir.InlineAsm)
+    return next((at for at in range(start, stop) if any(Block(ops=[block.ops[at]]).walk(writes))), stop)
+
+
+def lower_descriptor_stores(kernel: Kernel, plan: Plan) -> None:
+    if stores := list(kernel.walk(DescriptorStore)):
+        _Stores(kernel, plan, stores).run()
+
+
+class _Stores:
+    """A store goes through shared memory, in strips of columns if room is short, and finishes in the background."""
+
+    def __init__(self, kernel: Kernel, plan: Plan, stores: list[DescriptorStore]) -> None:
+        self._plan = plan
+        self._hazards = Hazards(kernel, plan)
+        specialized = next(kernel.walk(ir.WarpSpecialize)) if plan.has_producer else None
+        self._top = specialized.partitions[0] if specialized else kernel.body
+        self._rings = [op.result for op in kernel.body.ops if isinstance(op, ir.Allocate)] if specialized else []
+        taken = occupancy.allocated_bytes(kernel.body) + occupancy.scratch_bytes(kernel.body, plan)
+        self._room = (plan.shared_bytes - taken) // len({store.value.type for store in stores})
+        self._lasting: dict[tuple[ir.Element, Shape], Value] = {}
+        self._opening = Builder(Block())
+        self._last_uses = {
+            _root(value): place for place, op in enumerate(self._top.ops) for value in inputs_of(op) if value.shape
+        }
+        self._places = {op: place for place, top in enumerate(self._top.ops) for op in Block(ops=[top]).walk()}
+
+    def run(self) -> None:
+        ir.rewrite(self._top, lambda op, builder: self._lower(op, builder) if isinstance(op, DescriptorStore) else None)
+        self._top.ops[:0] = self._opening.block.ops
+        if self._lasting:
+            closing = Builder(self._top)
+            closing.append(ir.BulkStoreWait())
+            for buffer in self._lasting.values():
+                closing.append(ir.KeepAlive(buffer))
+
+    def _lower(self, store: DescriptorStore, builder: Builder) -> list[Value]:
+        is_repeated = self._hazards.is_repeated(store)
+        recurs = is_repeated or self._plan.program_loop is not None
+        pairs = self._hazards.to_delay(store)
+        self._plan.require_apart(pairs or [])
+        retired = [ring for ring in self._rings if self._last_uses.get(ring, 0) < self._places[store] and not recurs]
+        spare = max(retired, key=byte_size, default=None)
+        if spare is not None and byte_size(spare) < min(self._room, byte_size(store.value)):
+            spare = None
+        room = byte_size(spare) if spare else self._room if recurs or self._rings else self._plan.shared_bytes
+        descriptor, strips = _cut(store, room, builder)
+        element, shape = strips[0].element, (min(len(strips), 2), *strips[0].shape)
+        layout = swizzled_layout(shape[1:], element.bits)
+        if spare is not None and 2 * byte_size(strips[0]) <= room or (spare is not None and len(strips) == 1):
+            buffers = builder.emit(ir.BufferReinterpret(spare, element, shape), layout)
+        elif recurs:
+            if (element, shape) not in self._lasting:
+                self._lasting[element, shape] = allocate(self._opening, element, shape, layout)
+            buffers = self._lasting[element, shape]
+            builder.append(ir.BulkStoreWait(written=is_repeated))
+        else:
+            buffers = allocate(builder, element, shape, layout)
+        for number, strip in enumerate(strips):
+            if number >= 2:
+                builder.append(ir.BulkStoreWait(pending=1))
+            buffer = entry(builder, buffers, number % 2)
+            builder.append(ir.BufferStore(buffer, strip))
+            offsets = [*store.offsets[:-1], builder.binary("add", store.offsets[-1], number * shape[-1])]
+            builder.append(ir.BulkStore(descriptor, offsets, buffer, store.reduction))
+        if pairs is None or not recurs:
+            builder.append(ir.BulkStoreWait(written=pairs is None))
+            builder.append(ir.KeepAlive(buffers))
+        return []
+
+
+def _root(value: Value) -> Value:
+    while isinstance(value.producer, ir.BufferIndex | ir.BufferPermute | ir.BufferReshape | ir.BufferSlice):
+        value = value.producer.buffer
+    return value
+
+
+def _cut(store: DescriptorStore, room: int, builder: Builder) -> tuple[Value, list[Value]]:
+    """Strips of which two fit in `room`, unless the whole tile does, and the descriptor that stores one."""
+    strips, maker = [store.value], store.descriptor.producer
+    if byte_size(store.value) <= room or not isinstance(maker, ir.MakeDescriptor):
+        return store.descriptor, strips
+    while 2 * byte_size(strips[0]) > room and strips[0].shape[-1] * strips[0].element.size > _WIDEST_SWIZZLE:
+        strips = [half for strip in strips for half in _halves(strip, builder)]
+    return builder.emit(replace(maker, block_shape=strips[0].shape)), strips
+
+
+def _halves(tile: Value, builder: Builder) -> tuple[Value, ...]:
+    *leading, columns = tile.shape
+    rank = len(leading)
+    paired = builder.emit(ir.Reshape(tile, (*leading, 2, columns // 2)))
+    return builder.append(ir.Split(builder.emit(ir.Permute(paired, (*range(rank), rank + 1, rank)))))

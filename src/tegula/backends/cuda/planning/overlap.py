@@ -1,0 +1,188 @@
+"""Leaves each `wgmma` in flight until its result is needed, into the next iteration where that is safe.
+
+Products finish in the order of their start, so one wait for all but the latest `n` covers everything before them. An
+arrival that hands a slot back to its producer moves down to the wait that covers the products before it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from tegula import ir
+from tegula.backends.cuda.planning.loops import carry, holds, inputs_of
+from tegula.backends.cuda.planning.staging import entry
+from tegula.ir import Block, BufferType, Builder, For, Kernel, Op, Value, WarpgroupMma
+from tegula.ir.ops.buffers import View
+
+
+@dataclass(eq=False)
+class _Flight:
+    """A product that has been started. It has no `result` once a later product accumulates onto it."""
+
+    result: Value | None
+    operands: list[Value] = field(default_factory=list)
+    releases: list[list[Op]] = field(default_factory=list)
+    is_incoming: bool = False  # Started by the iteration before.
+
+
+def overlap_products(kernel: Kernel) -> None:
+    if any(True for _ in kernel.walk(WarpgroupMma)):
+        _schedule_block(kernel.body)
+
+
+def _schedule_block(block: Block) -> None:
+    schedule = _Schedule(block)
+    schedule.run()
+    schedule.finish(keeping=0)
+
+
+class _Schedule:
+    """Rebuilds one block."""
+
+    def __init__(self, block: Block, incoming: list[_Flight] | None = None) -> None:
+        self.block = block
+        self.flights = incoming or []
+        self._builder = Builder(block)
+        self._replacements: dict[Value, Value] = {}
+        self._uses = Counter([*block.yields, *(value for op in block.ops for value in inputs_of(op))])
+
+    def run(self) -> None:
+        ops, self.block.ops = self.block.ops, []
+        last_product = next((op for op in reversed(ops) if isinstance(op, WarpgroupMma)), None)
+        for op in ops:
+            self._builder.location = op.location
+            if isinstance(op, WarpgroupMma):
+                self._start(op)
+                if op is last_product:
+                    self._wait(sum(flight.is_incoming for flight in self.flights))
+            elif isinstance(op, ir.MBarrierArrive) and self.flights and not self.flights[-1].is_incoming:
+                self.flights[-1].releases.append([op])
+            else:
+                self._place(op)
+
+    def finish(self, keeping: int) -> None:
+        self._wait(len(self.flights) - keeping)
+        self.block.yields = [self._replacements.get(value, value) for value in self.block.yields]
+
+    def _start(self, product: WarpgroupMma) -> None:
+        is_chained = product.max_imprecise_terms is None
+        self._wait_for([product.left] if is_chained else product.operands)
+        total = product.accumulator
+        if self._uses[total] > 1 or total.type.layout not in (None, product.result.type.layout):
+            self._wait_for([total])  # It is not updated in place, but copied.
+        product.remap(self._replacements)
+        self.block.ops.append(product)
+        if is_chained:
+            product.is_async = True
+            for flight in self.flights:
+                flight.result = None if flight.result is product.accumulator else flight.result
+            self.flights.append(_Flight(product.result, [product.left, product.right]))
+        else:
+            self._wait(len(self.flights))
+
+    def _place(self, op: Op) -> None:
+        has_products = holds(op, WarpgroupMma)
+        if has_products or (op.block_fields and holds(op, ir.MBarrierWait)):
+            self._wait(len(self.flights))
+        elif self.flights:
+            self._wait_for(inputs_of(op))
+        op.remap(self._replacements)
+        for inner in op.blocks:
+            ir.replace_uses(inner, self._replacements)
+        if has_products and isinstance(op, For):
+            self._replacements.update(_schedule_loop(op, self._builder))
+            return
+        for inner in op.blocks if has_products else ():
+            _schedule_block(inner)
+        self.block.ops.append(op)
+
+    def _wait_for(self, values: list[Value]) -> None:
+        self._wait(max((at + 1 for at, flight in enumerate(self.flights) if flight.result in values), default=0))
+
+    def _wait(self, count: int) -> None:
+        """Let the oldest `count` products finish."""
+        if count <= 0:
+            return
+        done, self.flights = self.flights[:count], self.flights[count:]
+        results = [flight.result for flight in done if flight.result]
+        buffers = [operand for flight in done for operand in flight.operands if isinstance(operand.type, BufferType)]
+        safe = self._builder.append(ir.WarpgroupWait(results + buffers, len(self.flights)))
+        self._replacements.update(zip(results, safe))
+        self.block.ops += [op for flight in done for release in flight.releases for op in release]
+
+
+def _schedule_loop(loop: For, builder: Builder) -> dict[Value, Value]:
+    """Append the loop, and give the values that replace the results that it leaves in flight."""
+    lingering = _lingering_products(loop)
+    places = [loop.body.yields.index(product.result) for product in lingering]
+    incoming = [_Flight(loop.carried[place], is_incoming=True) for place in places]
+    releases = _releases_after(loop.body, lingering)
+    closing = Builder(Block(), loop.location)
+    for release in releases:
+        slot = release.barrier.producer
+        assert isinstance(slot, ir.BufferIndex)
+        previous = carry(loop, builder.constant(-1, ir.i32))
+        loop.body.yields.append(slot.index)
+        loop.body.ops.remove(release)
+        incoming[-1].releases.append(_release(slot.buffer, previous, release))
+        closing.block.ops += _release(slot.buffer, loop.results[-1], release)
+    schedule = _Schedule(loop.body, incoming)
+    schedule.run()
+    schedule.finish(keeping=len(lingering))
+    builder.block.ops.append(loop)
+    if not lingering:
+        return {}
+    results = [loop.results[place] for place in places]
+    safe = builder.append(ir.WarpgroupWait(results))
+    builder.block.ops += closing.block.ops
+    return dict(zip(results, safe))
+
+
+def _release(barriers: Value, index: Value, model: ir.MBarrierArrive) -> list[Op]:
+    """Hand back slot `index`, which is negative before the first iteration."""
+    builder = Builder(Block(), model.location)
+    exists = builder.compare("ge", index, 0)
+    builder.append(ir.MBarrierArrive(entry(builder, barriers, builder.binary("max", index, 0)), predicate=exists))
+    return builder.block.ops
+
+
+def _releases_after(body: Block, lingering: list[WarpgroupMma]) -> list[ir.MBarrierArrive]:
+    later = body.ops[body.ops.index(lingering[0]) :] if lingering else []
+    return [op for op in later if isinstance(op, ir.MBarrierArrive)]
+
+
+def _lingering_products(loop: For) -> list[WarpgroupMma]:
+    """The body's last products, whose results only go round the loop, and whose operands outlast the iteration."""
+    body = loop.body
+    if any(op.block_fields and holds(op, WarpgroupMma) for op in body.ops):
+        return []
+    users = ir.find_users(body)
+    place = {op: at for at, op in enumerate(body.ops)}
+    products = [op for op in body.ops if isinstance(op, WarpgroupMma)]
+    # Where this iteration first reads a product of its own, all of the previous one's are done.
+    needs = [place[user] for op in products for user in users[op.result] if _is_plain_use(user, op.result, place)]
+    settled = min(needs, default=len(body.ops))
+
+    def outlasts(operand: Value) -> bool:
+        op = operand.producer
+        if not isinstance(operand.type, BufferType):
+            return op in place and place[op] > settled if op else False
+        while isinstance(op, View) and not isinstance(op, ir.BufferIndex):
+            op = op.buffer.producer
+        if isinstance(op, ir.BufferIndex) and op in place:
+            return op.buffer.shape[0] > 1 and op.buffer.producer not in place
+        return op not in place
+
+    lingering: list[WarpgroupMma] = []
+    for product in reversed(products):
+        is_private = users[product.result] == [body] and product.max_imprecise_terms is None
+        if not (is_private and outlasts(product.left) and outlasts(product.right)):
+            break
+        lingering.insert(0, product)
+    barriers = [release.barrier.producer for release in _releases_after(body, lingering)]
+    return lingering if all(isinstance(op, ir.BufferIndex) and op.buffer.shape[0] > 1 for op in barriers) else []
+
+
+def _is_plain_use(user: Op | Block, value: Value, place: dict[Op, int]) -> bool:
+    return user in place and not (isinstance(user, WarpgroupMma) and user.left is not value)

@@ -1,0 +1,235 @@
+"""Starts a loop's loads some iterations before they are used, in the warps that use them.
+
+With `n` stages, iteration `i` waits for slot `i % n` and starts the copies of iteration `i + n - 1`, by `cp.async` or TMA.
+Loads that cannot be copied, or that feed no product, run one iteration ahead into registers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from tegula import ir
+from tegula.backends.cuda.planning import occupancy
+from tegula.backends.cuda.planning.coalescing import footprint_of
+from tegula.backends.cuda.planning.decisions import Plan
+from tegula.backends.cuda.planning.hazards import Hazards, Pairs
+from tegula.backends.cuda.planning.loops import PRODUCTS, Lookahead, carry, holds, restrict
+from tegula.backends.cuda.planning.staging import TileLoad, allocate_barriers, byte_size, entry
+from tegula.backends.cuda.planning.streams import Edits, Stream, find_streams, slot_and_phase, start_bulk_loads, when
+from tegula.ir import Block, Builder, For, Kernel, Op, Value
+from tegula.layouts.linear import WARP_SIZE
+from tegula.passes.alignment import Alignments
+from tegula.passes.cleanup.control_flow import count_trips
+
+_SMALLEST_COPY = 4  # Bytes that `cp.async` moves for one thread.
+_MOST_PREFETCHED = 32  # Registers of each thread.
+
+
+def stages_of(loop: Op, plan: Plan) -> int:
+    asked = loop.num_stages if isinstance(loop, For) else None
+    return plan.options.num_stages if asked is None else asked
+
+
+def pipeline_loads(kernel: Kernel, plan: Plan) -> None:
+    _visit_loops(kernel, plan, _copy_ahead)
+
+
+def prefetch_loads(kernel: Kernel, plan: Plan) -> None:
+    _visit_loops(kernel, plan, _load_ahead)
+
+
+class _Survey:
+    """What is known of a kernel before any of its loops is changed."""
+
+    def __init__(self, kernel: Kernel, plan: Plan) -> None:
+        self.kernel, self.plan = kernel, plan
+        self.alignments = Alignments(kernel)
+        self._hazards = Hazards(kernel, plan)
+
+    def choose(self, loop: For, loads: Sequence[TileLoad], may_speculate: bool) -> tuple[list[TileLoad], Pairs]:
+        """The loads that can run early, less those that only give the others their addresses."""
+        body = list(loop.body.walk())
+        chosen: list[TileLoad] = []
+        pairs: Pairs = []
+        for load in reversed(loads):
+            ahead = Lookahead(loop, [load, *chosen])
+            reads = [load, *Block(ops=ahead.ops).walk(ir.Load)]
+            needs = [self._hazards.to_hoist(read, body) for read in reads] if ahead.is_light else [None]
+            if all(need == [] or (need and may_speculate) for need in needs):
+                chosen.insert(0, load)
+                pairs += [pair for need in needs for pair in need or ()]
+        return chosen, pairs
+
+
+def _visit_loops(kernel: Kernel, plan: Plan, change: Callable[[For, Builder, Builder, _Survey], None]) -> None:
+    """Offer each innermost loop to `change`, with builders for what goes before and after it."""
+    loops = {
+        loop: block
+        for block in _own_blocks(kernel.body)
+        for loop in block.ops
+        if isinstance(loop, For) and loop is not plan.program_loop and stages_of(loop, plan) > 1
+        if count_trips(loop) not in (0, 1) and any(isinstance(op, TileLoad) for op in loop.body.ops)
+        if not any(op.num_stages != 1 for op in loop.body.walk(For))
+    }
+    if not loops:
+        return
+    survey = _Survey(kernel, plan)
+    for loop, block in loops.items():
+        before, after = Builder(Block(), loop.location), Builder(Block(), loop.location)
+        change(loop, before, after, survey)
+        place = block.ops.index(loop)
+        block.ops[place : place + 1] = [*before.block.ops, loop, *after.block.ops]
+
+
+def _own_blocks(block: Block) -> list[Block]:
+    """Those that the program's own warps run."""
+    inner = [op.partitions[:1] if isinstance(op, ir.WarpSpecialize) else op.blocks for op in block.ops]
+    return [block, *(found for blocks in inner for each in blocks for found in _own_blocks(each))]
+
+
+def _can_copy(load: TileLoad, survey: _Survey) -> bool:
+    if isinstance(load, ir.DescriptorLoad):
+        return True
+    if not (load.reads and load.result.shape) or isinstance(load.result.element, ir.PointerType):
+        return False
+    footprint = footprint_of(load, survey.alignments)
+    for_each_thread = byte_size(load.result) // (survey.plan.num_warps * WARP_SIZE)
+    return min(footprint.vector * footprint.element_bytes, for_each_thread) >= _SMALLEST_COPY
+
+
+def _copy_ahead(loop: For, before: Builder, after: Builder, survey: _Survey) -> None:
+    plan, has_products = survey.plan, holds(loop, PRODUCTS)
+    loads = [op for op in loop.body.ops if isinstance(op, TileLoad) and _can_copy(op, survey)]
+    if not has_products and loop.num_stages is None:
+        loads = [load for load in loads if isinstance(load, ir.DescriptorLoad)]
+    loads, pairs = survey.choose(loop, loads, may_speculate=True)
+    streams = find_streams(loop.body, loads, survey.alignments)
+    replaced = [staging.buffer.producer for stream in streams for staging in stream.stagings]
+    beside = [value.producer for value in ir.captured_values(loop)] + list(loop.body.walk(ir.Allocate))
+    if plan.has_producer:
+        beside += survey.kernel.body.ops
+    roots = {_allocation(op) for op in beside} - {None, *replaced}
+    room = plan.shared_bytes - sum(byte_size(op.result) for op in roots if op) - 2 * occupancy.SMALL_BUFFERS
+    slots = min(stages_of(loop, plan), room // max(sum(stream.nbytes for stream in streams), 1))
+    if streams and slots > 1:
+        plan.require_apart(pairs)
+        _Pipeline(loop, streams, slots, before).build(before, after)
+
+
+def _allocation(op: Op | None) -> Op | None:
+    while isinstance(op, ir.BufferPermute | ir.BufferReshape | ir.BufferIndex):
+        op = op.buffer.producer
+    return op if isinstance(op, ir.Allocate) else None
+
+
+class _Pipeline:
+    def __init__(self, loop: For, streams: list[Stream], slots: int, builder: Builder) -> None:
+        self._loop, self._streams, self._slots = loop, streams, slots
+        self._ahead = Lookahead(loop, [stream.load for stream in streams])
+        self._rings = [stream.allocate(builder, slots) for stream in streams]
+        self._has_copies = any(isinstance(stream.load, ir.Load) for stream in streams)
+        has_bulk_loads = any(isinstance(stream.load, ir.DescriptorLoad) for stream in streams)
+        self._barriers = allocate_barriers(builder, slots, 1) if has_bulk_loads else None
+
+    def build(self, before: Builder, after: Builder) -> None:
+        loop, slots = self._loop, self._slots
+        state = self._ahead.first_state(before)
+        for slot in range(slots - 1):
+            state = self._start(before, state, before.constant(slot, ir.i32), is_free=slot > 0)
+        uses = carry(loop, before.constant(0, ir.u32))
+        state = [carry(loop, value) for value in state]
+
+        edits = Edits(loop.body)
+        top = edits.before(0)
+        index, phase = slot_and_phase(top, uses, slots)
+        previous = top.select(top.compare("eq", index, 0), top.constant(slots, ir.i32), index)
+        previous, following = top.binary("sub", previous, 1), top.binary("add", uses, 1)
+        waiting = edits.before(min(self._first_need(), *(stream.first for stream in self._streams)))
+        if self._has_copies:
+            waiting.append(ir.AsyncWait(slots - 2))
+        if self._barriers is not None:
+            waiting.append(ir.MBarrierWait(entry(waiting, self._barriers, index), phase, None, []))
+        if holds(loop, ir.WarpgroupMma):
+            # Products of the last iteration may read the previous slot until this one's have been started.
+            state = self._start(edits.after(len(loop.body.ops) - 1), state, previous, is_free=False)
+        else:
+            waiting.append(ir.Barrier())
+            state = self._start(waiting, state, previous, is_free=True)
+        for stream, ring in zip(self._streams, self._rings):
+            edits.read_from(stream, ring, index)
+        loop.body.yields += [following, *state]
+        edits.apply()
+        self._finish(after)
+
+    def _first_need(self) -> int:
+        """A write may come to depend on the copies being done, so the wait comes before any."""
+        ops = self._loop.body.ops
+        writes = (ir.Store, ir.Atomic, ir.AtomicCas, ir.DescriptorStore)
+        return next((place for place, op in enumerate(ops) if holds(op, writes)), len(ops) - 1)
+
+    def _start(self, builder: Builder, state: Sequence[Value], index: Value, is_free: bool) -> list[Value]:
+        def issue(loads: list[Op]) -> None:
+            when(builder, state[0], partial(self._copy, builder, loads, index, is_free))
+
+        following = self._ahead.step(builder, state, issue)
+        if self._has_copies:
+            builder.append(ir.AsyncCommit())
+        return following
+
+    def _copy(self, builder: Builder, loads: list[Op], index: Value, is_free: bool) -> None:
+        bulk: dict[Op, Value] = {}
+        for load, ring in zip(loads, self._rings):
+            slot = entry(builder, ring, index)
+            if isinstance(load, ir.Load):
+                copy = ir.AsyncCopy(slot, load.pointer, load.mask, load.cache, load.eviction, is_free)
+                copy.location = load.location
+                builder.append(copy)
+            else:
+                bulk[load] = slot
+        if self._barriers is not None:
+            start_bulk_loads(builder, list(bulk), list(bulk.values()), entry(builder, self._barriers, index), is_free)
+
+    def _finish(self, builder: Builder) -> None:
+        if self._has_copies:
+            builder.append(ir.AsyncWait(0))
+        if self._barriers is not None:
+            for slot in range(self._slots):
+                builder.append(ir.MBarrierInvalidate(entry(builder, self._barriers, slot)))
+        for ring in self._rings:
+            builder.append(ir.KeepAlive(ring))
+
+
+def _load_ahead(loop: For, before: Builder, after: Builder, survey: _Survey) -> None:
+    threads, room = survey.plan.num_warps * WARP_SIZE, _MOST_PREFETCHED
+    loads: list[TileLoad] = []
+    for op in loop.body.ops:
+        if isinstance(op, ir.Load) and op.reads:
+            vector = footprint_of(op, survey.alignments).vector if op.result.shape else 1
+            registers = -(-op.result.type.count // (threads * vector)) * -(-op.result.element.size * vector // 4)
+            if registers <= room:
+                loads.append(op)
+                room -= registers
+    loads, pairs = survey.choose(loop, loads, may_speculate=holds(loop, PRODUCTS) or loop.num_stages is not None)
+    if not loads:
+        return
+    survey.plan.require_apart(pairs)
+    ahead = Lookahead(loop, loads)
+
+    def fetch(builder: Builder, state: Sequence[Value]) -> list[Value]:
+        tiles: list[Value] = []
+
+        def issue(twins: list[Op]) -> None:
+            for twin in twins:
+                assert isinstance(twin, ir.Load)
+                restrict(builder, twin, state[0])
+                tiles.extend(builder.append(twin))
+
+        following = ahead.step(builder, state, issue)
+        return tiles + following
+
+    names = [carry(loop, value) for value in fetch(before, ahead.first_state(before))]
+    top = Builder(Block(), loop.location)
+    loop.body.yields += fetch(top, names[len(loads) :])
+    loop.body.ops = top.block.ops + [op for op in loop.body.ops if op not in loads]
+    ir.replace_uses(loop.body, {load.result: name for load, name in zip(loads, names)})

@@ -1,0 +1,288 @@
+"""Turns loads and stores of rectangles through pointers into descriptor accesses, which TMA serves.
+
+The tensor map describes one tile anywhere in memory, so it depends on nothing but the distance between rows:
+
+    axis 0   steps of 2**34 bytes  \\  their coordinates spell the tile's address
+    axis 1   steps of 16 bytes     /
+    axis 2   the tile's rows           a mask that cuts off the last n rows or columns starts the box at n, which
+    axis 3   the tile's columns        pushes as many over the edge; the address moves back to make up for it
+
+An axis that is masked on both sides, as a block pointer's are, has its true length and coordinate instead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+
+from tegula import ir
+from tegula.backends.cuda.planning.coalescing import contiguous_axis
+from tegula.backends.cuda.planning.dead_lanes import DeadLanes
+from tegula.backends.cuda.planning.decisions import Plan
+from tegula.backends.cuda.planning.dots import warpgroup_layout
+from tegula.backends.cuda.planning.hazards import Hazards
+from tegula.backends.cuda.planning.loops import holds
+from tegula.backends.cuda.planning.pipelining import stages_of
+from tegula.backends.cuda.planning.streams import feeding_products, has_filler
+from tegula.ir import Builder, Kernel, Op, Value
+from tegula.passes.access import AccessAnalysis, Atom, Coordinate, Index, Leaf
+from tegula.passes.alignment import VECTOR_BYTES, Alignments
+
+_ORIGIN = 1024  # A tensor map needs some aligned address to count from.
+_COORDINATE_BITS = 30
+_SHORTEST_ROW = 32
+_SMALLEST_TILE = 2048
+_LAUNCH_OPS = (ir.Constant, ir.Binary, ir.Compare, ir.Select, ir.Cast, ir.AddPointer)
+
+
+def follows_from_parameters(value: Value, kernel: Kernel) -> bool:
+    """Whether the launcher can compute a scalar."""
+    seen, pending = {value}, [value]
+    while pending:
+        value = pending.pop()
+        if isinstance(value.producer, _LAUNCH_OPS):
+            pending += [operand for operand in value.producer.operands if operand not in seen]
+            seen.update(value.producer.operands)
+        elif value not in kernel.body.arguments:
+            return False
+    return True
+
+
+@dataclass
+class _Side:
+    """Lane `i` along an axis is live if `i + margin < 0` for each margin, and `i + start >= 0`."""
+
+    margins: list[Index] = field(default_factory=list)
+    start: Index | None = None
+
+
+@dataclass
+class _Rectangle:
+    base: Value
+    axis: int  # The contiguous one.
+    sides: tuple[_Side, _Side]
+    corner: Index = field(default_factory=Index)
+    stride: Index = field(default_factory=Index)
+    guards: list[Value] = field(default_factory=list)  # Conditions on the whole tile.
+    periods: list[tuple[Index, int]] = field(default_factory=list)  # Each must be a multiple of the number beside it.
+
+
+def describe_rectangles(kernel: Kernel, plan: Plan) -> None:
+    """Only kernels that loop over `wgmma` gain: elsewhere, many resident warps hide the latency of plain accesses."""
+    if not (plan.may_speculate and plan.is_hopper):
+        return
+    loops = [op for op in kernel.walk((ir.For, ir.While)) if stages_of(op, plan) > 1]
+    if any(warpgroup_layout(dot, plan) for loop in loops for block in loop.blocks for dot in block.walk(ir.Dot)):
+        _Promotion(kernel, plan, loops).run()
+
+
+class _Promotion:
+    def __init__(self, kernel: Kernel, plan: Plan, loops: list[Op]) -> None:
+        self._kernel, self._plan = kernel, plan
+        self._alignments = Alignments(kernel)
+        self._analysis = AccessAnalysis(kernel.body, expand_scalars=True)
+        self._dead_lanes = DeadLanes(kernel, self._analysis)
+        innermost = [loop for loop in loops if not any(holds(op, (ir.For, ir.While)) for op in loop.blocks[-1].ops)]
+        self._in_loops = {op for loop in innermost if holds(loop, ir.Dot) for op in loop.blocks[-1].walk()}
+        self._replacements: dict[Value, Value] = {}
+
+    def run(self) -> None:
+        operands, hazards = feeding_products(self._kernel.body), Hazards(self._kernel, self._plan)
+        found: dict[Op, _Rectangle] = {}
+        for op in self._kernel.walk((ir.Load, ir.Store)):
+            if isinstance(op, ir.Load):
+                is_wanted = op.reads and (op.result in operands or op in self._in_loops)
+                pairs = hazards.to_hoist(op) if is_wanted else None
+            elif isinstance(op, ir.Store) and op.ordering is None and op not in self._in_loops:
+                earlier = [write for write in hazards.writes if write is not op and hazards.can_precede(write, op)]
+                before, after = hazards.to_separate(op, earlier), hazards.to_delay(op)
+                pairs = None if before is None or after is None else before + after
+            else:
+                continue
+            if pairs is not None and (rectangle := self._find_rectangle(op)):
+                found[op] = rectangle
+                self._plan.require_apart(pairs)
+        if found:
+            self._plan.speculative = True
+            ir.rewrite(
+                self._kernel.body,
+                lambda op, b: self._describe(op, found[op], b) if op in found else None,
+                self._replacements,
+            )
+
+    def _find_rectangle(self, access: Op) -> _Rectangle | None:
+        assert isinstance(access, ir.Load | ir.Store)
+        pointer, pointee = access.pointer, access.pointer.type.pointee
+        if len(pointer.shape) != 2 or isinstance(pointee, ir.PointerType) or min(pointer.shape) < 8:
+            return None
+        axis = contiguous_axis(pointer, self._alignments)
+        if pointer.shape[axis] * pointee.size < _SHORTEST_ROW or pointer.type.count * pointee.size < _SMALLEST_TILE:
+            return None
+        base, offset = self._analysis.address(pointer)
+        if base.value.shape or self._alignments.vector_length(pointer, access.mask, axis) * pointee.size < VECTOR_BYTES:
+            return None
+        rectangle = _Rectangle(base.value, axis, (_Side(), _Side()))
+        offset = offset.substituted(lambda atom: self._unwrap(atom, access, rectangle))
+        step, stride = offset.stride(axis), offset.stride(1 - axis)
+        if step is None or step.constant != 1 or stride is None or not self._is_launch_known(stride):
+            return None
+        if stride.constant is not None and stride.constant <= 0:
+            return None
+        rectangle.corner, rectangle.stride = offset.start, stride
+        return rectangle if self._read_mask(access.mask, rectangle) else None
+
+    def _unwrap(self, atom: Atom, access: ir.Load | ir.Store, rectangle: _Rectangle) -> Index:
+        """See through `index % limit` and `where(index < limit, index, 0)`, if the lanes past the limit allow it."""
+        if not isinstance(atom, Leaf) or len(atom.varying) != 1:
+            return Index.of(atom)
+        (axis,) = atom.varying
+        match atom.value.producer:
+            case ir.Binary(kind="rem", left=index, right=limit) if self._alignments[index].non_negative:
+                is_periodic = True
+            case ir.Select(condition=Value(producer=ir.Compare(predicate="lt", left=index, right=limit)), if_true=kept):
+                if kept is not index:
+                    return Index.of(atom)
+                is_periodic = False
+            case _:
+                return Index.of(atom)
+        line, period = (self._analysis.index(value).moved(atom.axes) for value in (index, limit))
+        if (line - line.start - Index.of(Coordinate(axis))).constant != 0 or period.varying:
+            return Index.of(atom)
+        length = access.pointer.shape[axis]
+        is_whole = (
+            axis != rectangle.axis or self._alignments[limit].divisibility * access.pointer.type.pointee.size >= 16
+        )
+        if (
+            isinstance(access, ir.Load)
+            and is_whole
+            and self._dead_lanes.are_dead(access.result, axis, line.start - period)
+        ):
+            rectangle.sides[axis].margins.append(line.start - period)
+            return line
+        is_aligned = max(map(self._alignments[index].aligned_run, range(len(index.shape)))) >= length
+        if is_periodic and is_aligned and self._is_launch_known(period) and (period.constant or 0) % length == 0:
+            rectangle.periods.append((period, length))
+            return Index.of(Leaf(atom.value, (None,) * len(atom.axes))) + Index.of(Coordinate(axis))
+        return Index.of(atom)
+
+    def _read_mask(self, mask: Value | None, rectangle: _Rectangle) -> bool:
+        for test, excess in self._analysis.conditions(mask):
+            if not test.varying:
+                rectangle.guards.append(test.value)
+                continue
+            if excess is None or len(excess.varying) != 1:
+                return False
+            (axis,) = excess.varying
+            side, slope = rectangle.sides[axis], excess.stride(axis)
+            if slope is not None and slope.constant == 1:
+                side.margins.append(excess.start)
+            elif slope is not None and slope.constant == -1 and side.start is None:
+                start = Index.of(-1) - excess.start
+                side.start = None if _is_plainly_non_negative(start) else start
+            else:
+                return False
+        return not (rectangle.guards and rectangle.sides[1 - rectangle.axis].start) and all(
+            side.start is None or (len(side.margins) == 1 and self._is_launch_known(side.start - side.margins[0]))
+            for side in rectangle.sides
+        )
+
+    def _is_launch_known(self, index: Index) -> bool:
+        atoms = [atom for term in index.terms for atom in term.atoms]
+        return all(isinstance(atom, Leaf) and follows_from_parameters(atom.value, self._kernel) for atom in atoms)
+
+    def _describe(self, access: Op, rectangle: _Rectangle, builder: Builder) -> Sequence[Value]:
+        assert isinstance(access, ir.Load | ir.Store)
+        scalars = _Scalars(builder, self._replacements)
+        for period, length in rectangle.periods:
+            remainder = builder.binary("rem", scalars.of(period), length)
+            self._plan.require(builder.compare("eq", remainder, 0))
+        shape, order = access.pointer.shape, (1 - rectangle.axis, rectangle.axis)
+        descriptor, offsets = _locate(rectangle, shape, scalars)
+        self._plan.described[descriptor] = scalars.current(rectangle.base)
+        if isinstance(access, ir.Store):
+            value = access.value if rectangle.axis else builder.emit(ir.Permute(access.value, order))
+            builder.append(ir.DescriptorStore(descriptor, offsets, builder.emit(ir.Reshape(value, descriptor.shape))))
+            return []
+        tile = builder.emit(ir.Reshape(builder.emit(ir.DescriptorLoad(descriptor, offsets)), descriptor.shape[2:]))
+        tile = tile if rectangle.axis else builder.emit(ir.Permute(tile, order))
+        return [
+            builder.select(access.mask, tile, access.other)
+            if access.mask and access.other and has_filler(access)
+            else tile
+        ]
+
+
+def _is_plainly_non_negative(index: Index) -> bool:
+    return all(
+        term.factor > 0
+        and all(isinstance(atom, Leaf) and isinstance(atom.value.producer, ir.ProgramId) for atom in term.atoms)
+        for term in index.terms
+    )
+
+
+class _Scalars:
+    """Builds polynomials as `i64` scalars. A tile in one stands for its first element."""
+
+    def __init__(self, builder: Builder, replacements: dict[Value, Value]) -> None:
+        self.builder, self._replacements = builder, replacements
+
+    def current(self, value: Value) -> Value:
+        return self._replacements.get(value, value)
+
+    def of(self, index: Index) -> Value:
+        builder = self.builder
+        total = builder.constant(0, ir.i64)
+        for term in index.terms:
+            factors = [builder.cast(self.first(atom.value), ir.i64) for atom in term.atoms if isinstance(atom, Leaf)]
+            product = reduce(lambda a, b: builder.binary("mul", b, a), factors, builder.constant(term.factor, ir.i64))
+            total = builder.binary("add", total, product)
+        return total
+
+    def first(self, value: Value) -> Value:
+        value = self.current(value)
+        op = value.producer
+        if not value.shape:
+            return value
+        if isinstance(op, ir.Arange):
+            return self.builder.constant(op.start, ir.i32)
+        if isinstance(op, ir.Splat | ir.Broadcast | ir.ExpandDims | ir.Reshape | ir.Permute | ir.Promise):
+            return self.first(op.source)
+        if op is not None and op.pure and op.elementwise and len(op.results) == 1:
+            return self.builder.emit(ir.clone_op(op, {operand: self.first(operand) for operand in op.operands}))
+        flat = self.builder.emit(ir.Reshape(value, (value.type.count,)))
+        picked = ir.Gather(flat, self.builder.full(0, ir.TileType(ir.i32, (1,))), 0)
+        return self.builder.emit(ir.Reshape(self.builder.emit(picked), ()))
+
+
+def _locate(rectangle: _Rectangle, shape: ir.Shape, scalars: _Scalars) -> tuple[Value, list[Value]]:
+    """The descriptor, and the offsets at which it finds the tile."""
+    builder, base = scalars.builder, scalars.current(rectangle.base)
+    size, stride = base.type.pointee.size, scalars.of(rectangle.stride)
+    corner, lengths, coordinates = scalars.of(rectangle.corner), [], []
+    for axis in (1 - rectangle.axis, rectangle.axis):
+        side, length = rectangle.sides[axis], builder.constant(shape[axis], ir.i64)
+        if side.start is not None:
+            length, coordinate = scalars.of(side.start - side.margins[0]), scalars.of(side.start)
+        else:
+            coordinate = builder.constant(0, ir.i64)
+            for margin in side.margins:
+                cut = builder.binary("min", scalars.of(margin + Index.of(shape[axis])), length)
+                coordinate = builder.binary("max", coordinate, cut)
+            for guard in rectangle.guards if axis != rectangle.axis else ():
+                coordinate = builder.select(scalars.first(guard), coordinate, length)
+        moved = coordinate if axis == rectangle.axis else builder.binary("mul", coordinate, stride)
+        corner = builder.binary("sub", corner, moved)
+        lengths.append(builder.cast(length, ir.i32))
+        coordinates.append(builder.cast(coordinate, ir.i32))
+    address = builder.binary("sub", builder.cast(builder.emit(ir.AddPointer(base, corner)), ir.u64), _ORIGIN)
+    units = builder.binary("shr", address, 4)
+    high = builder.cast(builder.binary("shr", units, _COORDINATE_BITS), ir.i32)
+    low = builder.binary("and", builder.cast(units, ir.i32), (1 << _COORDINATE_BITS) - 1)
+
+    origin = builder.cast(builder.constant(_ORIGIN, ir.i64), base.element)
+    sizes = [builder.constant(1 << _COORDINATE_BITS, ir.i32)] * 2 + lengths
+    steps = [builder.constant(step // size, ir.i64) for step in (VECTOR_BYTES << _COORDINATE_BITS, VECTOR_BYTES)]
+    block = (1, 1, shape[1 - rectangle.axis], shape[rectangle.axis])
+    descriptor = builder.emit(ir.MakeDescriptor(origin, sizes, [*steps, stride, builder.constant(1, ir.i64)], block))
+    return descriptor, [high, low, *coordinates]

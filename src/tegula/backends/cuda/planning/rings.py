@@ -1,0 +1,121 @@
+"""Groups a kernel's TMA loads into rings of slots, and shares out the multiprocessor's memory and registers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tegula import ir
+from tegula.backends.cuda.planning import occupancy
+from tegula.backends.cuda.planning.decisions import REGISTERS_PER_MULTIPROCESSOR, WARPGROUP, Plan
+from tegula.backends.cuda.planning.staging import byte_size
+from tegula.backends.cuda.planning.streams import Stream
+from tegula.ir import Block, Kernel, Value
+from tegula.layouts.linear import WARP_SIZE
+
+_MOST_BLOCKS = 4
+_MOST_REGISTERS = 255
+_DEEPEST = 4  # Spare memory deepens a ring up to this.
+_STORE_ROOM = 32 * 1024
+PRODUCER_REGISTERS = 40
+
+
+@dataclass(eq=False)
+class Transfer:
+    """Loads of one block that are needed together, and so share their barriers."""
+
+    block: Block
+    streams: list[Stream]
+    span: range  # Of positions in the whole kernel, from the first load to the last use.
+    stages: int  # What its loop asks for; 1 outside loops.
+
+    @property
+    def nbytes(self) -> int:
+        return sum(stream.nbytes for stream in self.streams)
+
+    @property
+    def contents(self) -> list[object]:
+        return [(stream.load.result.element, stream.layout) for stream in self.streams]
+
+
+@dataclass(eq=False)
+class Ring:
+    """Slots that the producer fills and the consumers empty in turn. Its transfers never hold a slot at once."""
+
+    transfers: list[Transfer]
+    slots: int = 1
+    buffers: list[Value] = field(default_factory=list)  # One for each stream of a transfer.
+    barriers: list[Value] = field(default_factory=list)  # Those that say "full", and those that say "empty".
+
+    @property
+    def stages(self) -> int:
+        return max(transfer.stages for transfer in self.transfers)
+
+    def accepts(self, new: Transfer) -> bool:
+        return all(
+            new.contents == old.contents and new.block is not old.block and old.span.stop <= new.span.start
+            for old in self.transfers
+        )
+
+
+def form_rings(transfers: list[Transfer]) -> list[Ring]:
+    rings: list[Ring] = []
+    for transfer in sorted(transfers, key=lambda transfer: transfer.span.start):
+        if ring := next((ring for ring in rings if ring.accepts(transfer)), None):
+            ring.transfers.append(transfer)
+        else:
+            rings.append(Ring([transfer]))
+    return rings
+
+
+class Registers(NamedTuple):
+    """What each thread has at entry, and what a consumer has once the producer has given up its share."""
+
+    entry: int
+    consumer: int
+
+
+def share_registers(num_warps: int, blocks: int, needed: int) -> Registers:
+    """Each of a multiprocessor's four schedulers has its own quarter of the registers, handed out in eights."""
+
+    def for_each(warps: int) -> int:
+        on_one_scheduler = -(-warps * blocks // WARPGROUP)
+        return min(REGISTERS_PER_MULTIPROCESSOR // WARPGROUP // WARP_SIZE // on_one_scheduler // 8 * 8, _MOST_REGISTERS)
+
+    plain = for_each(num_warps + 1)
+    if plain >= needed + 32 or num_warps % WARPGROUP:
+        return Registers(plain, plain)
+    entry = for_each(num_warps + WARPGROUP) // 8 * 8
+    traded = min((entry * (num_warps + WARPGROUP) - PRODUCER_REGISTERS * WARPGROUP) // num_warps // 8 * 8, 248)
+    return Registers(entry, traded) if traded > plain else Registers(plain, plain)
+
+
+def size_rings(kernel: Kernel, plan: Plan, rings: list[Ring], may_persist: bool) -> Registers | None:
+    """Choose how many blocks share a multiprocessor, and each ring's slots. `None` if the rings cannot fit."""
+    streams = [stream for ring in rings for transfer in ring.transfers for stream in transfer.streams]
+    staged = {stream.load.result for stream in streams if stream.first_read is None}
+    needed = occupancy.registers_needed(kernel.body, plan.num_warps, staged)
+    replaced = [staging.buffer.producer for stream in streams for staging in stream.stagings]
+    fixed = occupancy.allocated_bytes(kernel.body, replaced) + occupancy.scratch_bytes(kernel.body, plan)
+    stored = sum(byte_size(store.value) for store in kernel.walk(ir.DescriptorStore))
+    repeats_stores = any(
+        True for loop in kernel.walk((ir.For, ir.While)) for _ in loop.blocks[-1].walk(ir.DescriptorStore)
+    )
+
+    def fits(depth: int, cap: bool) -> bool:
+        for ring in rings:
+            ring.slots = 1 if ring.stages == 1 else min(ring.stages, depth) if cap else max(ring.stages, depth)
+        # A store that comes last takes the slots that are by then idle.
+        recurs = repeats_stores or (may_persist and plan.blocks_per_multiprocessor == 1)
+        held = sum(ring.slots * ring.transfers[0].nbytes for ring in rings)
+        return fixed + held + (min(stored, _STORE_ROOM) if recurs else 0) <= plan.shared_bytes
+
+    for blocks in range(_MOST_BLOCKS, 0, -1):
+        plan.blocks_per_multiprocessor = blocks
+        registers = share_registers(plan.num_warps, blocks, needed)
+        if registers.consumer >= needed or blocks == 1:
+            if any(fits(depth, cap=False) for depth in range(_DEEPEST, 1, -1)):
+                return registers if registers.consumer >= min(needed, 232) else None
+    deepest = max(ring.stages for ring in rings)
+    is_possible = any(fits(depth, cap=True) for depth in range(deepest - 1, 1, -1))
+    return registers if is_possible and registers.consumer >= min(needed, 232) else None
