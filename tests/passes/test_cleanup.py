@@ -90,6 +90,15 @@ def test_loops_of_no_or_one_trip_go(trips, loops, stores):
     assert (found["for"], found["if"], found["store"]) == (loops, loops, stores)
 
 
+def test_a_loop_of_one_trip_from_anywhere_goes():
+    @tegula.jit
+    def kernel(x, n):
+        for i in range(n, n + 16, 16):
+            tl.store(x + i, 1.0)
+
+    assert census(cleaned(kernel).walk()) == {"constant": 1, "add_pointer": 1, "store": 1}
+
+
 def test_a_loop_carries_only_what_changes_and_is_needed():
     @tegula.jit
     def kernel(x, n):

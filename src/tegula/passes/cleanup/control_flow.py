@@ -92,12 +92,25 @@ def count_trips(loop: For | While) -> int | None:
         (test,) = loop.test.yields
         first_test = dict(zip(loop.test.arguments, loop.initial)).get(test, test)
         return 0 if constant_of(first_test) == 0 and all(op.pure for op in loop.test.ops) else None
-    if loop.start is loop.stop:
+    span, step = _distance(loop.start, loop.stop), constant_of(loop.step)
+    if span is not None and span <= 0:
         return 0
-    start, stop, step = (constant_of(bound) for bound in (loop.start, loop.stop, loop.step))
-    if start is None or stop is None or step is None or step <= 0:
-        return None
-    return max(0, int(-((start - stop) // step)))
+    return None if span is None or step is None or step <= 0 else -int(-span // step)
+
+
+def _distance(start: Value, stop: Value) -> int | None:
+    """`stop - start`. Like Triton, it takes the bound of `range(start, start + 64)` not to have wrapped."""
+    (first_base, first), (last_base, last) = _split_constant(start), _split_constant(stop)
+    return last - first if first_base is last_base else None
+
+
+def _split_constant(value: Value) -> tuple[Value | None, int]:
+    if (number := constant_of(value)) is not None:
+        return None, int(number)
+    inner = value.producer
+    if isinstance(inner, ir.Binary) and inner.kind == "add" and (number := constant_of(inner.right)) is not None:
+        return inner.left, int(number)
+    return value, 0
 
 
 def _keep_unsettled(op: If | For | While, settled: list[Value | None], builder: Builder) -> list[Value] | None:
