@@ -58,7 +58,7 @@ def offset_columns(columns: Columns, shared: SharedLayout) -> Columns:
     """Where a tile's elements lie in a buffer. Bits above the offset's are XORed into the block's own rank."""
     homes = (*shared.columns[len(shared.offset) :], *[0] * len(columns.block))
     relative = columns._replace(block=tuple(column ^ home for column, home in zip(columns.block, homes)))
-    return relative.map(lambda column: gf2.apply(shared.inverse, column))
+    return relative.map(gf2.Span(shared.columns).solve)
 
 
 def _widest_row(shared: SharedLayout, element_bytes: int) -> int:

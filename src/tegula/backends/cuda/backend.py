@@ -1,0 +1,53 @@
+"""The CUDA compiler's pipeline, from the front end's IR to PTX and the facts that a launch needs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from tegula import ir
+from tegula.backends.base import Artifact
+from tegula.backends.cuda.codegen import generate_ptx
+from tegula.backends.cuda.codegen.host import host_expression
+from tegula.backends.cuda.codegen.support import keeps
+from tegula.backends.cuda.planning import plan
+from tegula.options import Options
+from tegula.passes.cleanup import CLEANUP_PASSES
+from tegula.passes.expansions import expand_ops
+from tegula.passes.pipeline import blaming, run_passes
+
+
+def expand_unsupported(kernel: ir.Kernel, capability: int) -> None:
+    expand_ops(kernel, partial(keeps, capability=capability))
+
+
+def compile_to_ptx(kernel: ir.Kernel, options: Options, capability: int = 90, speculate: bool = True) -> Artifact:
+    """Compile a kernel, changing it freely.
+
+    With `speculate`, the code may hold only for launches that meet the conditions in its metadata.
+    """
+    run_passes(kernel, CLEANUP_PASSES)
+    decided = plan(kernel, options, capability, speculate)
+    run_passes(kernel, [partial(expand_unsupported, capability=capability)])  # Late, so that planning has fewer ops.
+    registers = options.maxnreg or decided.registers
+    settled = replace(options, num_warps=decided.num_warps, num_ctas=decided.num_ctas, maxnreg=registers)
+    with blaming(kernel, "generate_ptx"):
+        generated = generate_ptx(kernel, settled, capability)
+    entry = {
+        "name": generated.name,
+        "threads": generated.threads,
+        "shared": generated.shared_bytes,
+        "cluster": decided.num_ctas,
+        "conditions": [host_expression(kernel, condition) for condition in decided.conditions],
+        "tensor_maps": generated.tensor_maps,
+        "scratch": generated.global_scratch,
+    }
+    metadata = {
+        "shared": generated.shared_bytes,
+        "parameters": generated.parameter_types,
+        "entries": [entry],
+        "speculative": decided.speculative,
+        "disjoint": [list(pair) for pair in decided.disjoint],
+        "resident": decided.resident,
+    }
+    return Artifact(kernel.name, {"ptx": generated.text.encode(), "ir": ir.format_kernel(kernel).encode()}, metadata)

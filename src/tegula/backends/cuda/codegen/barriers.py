@@ -1,0 +1,143 @@
+"""Inserts the barriers and proxy fences that make a partition's accesses appear in program order.
+
+It runs after allocation, because buffers that share an address conflict as well.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tegula.backends.cuda.codegen.assembly import Line
+from tegula.backends.cuda.codegen.trace import (
+    Branch,
+    Fork,
+    GlobalUse,
+    Loop,
+    SharedUse,
+    Synchronization,
+    Trace,
+    Wait,
+)
+
+PROXY_FENCE = "fence.proxy.async.shared::cta"
+_MOST_GLOBAL_USES = 64
+"""After this many accesses without a barrier, the next write gets one, which keeps the pass linear."""
+
+Use = SharedUse | GlobalUse
+
+
+@dataclass
+class _State:
+    """What some warp may have done since the last barrier, and the plain writes since the last fence."""
+
+    recent: set[Use] = field(default_factory=set)
+    unfenced: set[SharedUse] = field(default_factory=set)
+
+    def __or__(self, other: _State) -> _State:
+        return _State(self.recent | other.recent, self.unfenced | other.unfenced)
+
+
+def _overlap(one: SharedUse, other: SharedUse) -> bool:
+    return any(mine.overlaps(theirs) for mine in one.allocations for theirs in other.allocations)
+
+
+def _conflict(earlier: Use, later: Use) -> bool:
+    if not (earlier.writes or later.writes):
+        return False
+    if isinstance(earlier, SharedUse) and isinstance(later, SharedUse):
+        return _overlap(earlier, later) and not (earlier.by_leader and later.by_leader)
+    if isinstance(earlier, SharedUse) or isinstance(later, SharedUse):
+        return False
+    if earlier.origins is None or later.origins is None:
+        return True
+    # Two arguments may be one array, updated in place. That is safe where each element stays with one thread.
+    same_owners = earlier.owners is not None and earlier.owners == later.owners
+    if earlier.origins.isdisjoint(later.origins):
+        return not same_owners and earlier.writes != later.writes
+    return not same_owners or earlier.pointer != later.pointer or earlier is later
+
+
+class _Inserter:
+    def __init__(self, barrier: str, has_proxy: bool) -> None:
+        self.barrier, self.has_proxy = barrier, has_proxy
+
+    def run(self, trace: Trace, state: _State) -> _State:
+        state = state | _State()
+        for event in trace:
+            if isinstance(event, SharedUse | GlobalUse):
+                if event.slot:
+                    self._protect([event], event.slot, state)
+                if isinstance(event, GlobalUse) or event.is_finished:
+                    self._record(event, state)
+            elif isinstance(event, Wait):
+                for use in event.finished:
+                    self._record(use, state)
+            elif isinstance(event, Synchronization) and event.is_fence:
+                state.recent |= state.unfenced  # Another thread may go on only after a barrier that follows the fence.
+                state.unfenced.clear()
+            elif isinstance(event, Synchronization):
+                state.recent.clear()
+            elif isinstance(event, Branch):
+                state = self.run(event.arms[0], state) | self.run(event.arms[1], state)
+            elif isinstance(event, Loop):
+                state = self._loop(event, state)
+            elif isinstance(event, Fork):
+                if state.unfenced:
+                    event.slot.text = PROXY_FENCE
+                ends = [
+                    _Inserter(barrier, self.has_proxy).run(partition, _State())
+                    for partition, barrier in zip(event.partitions, event.barriers)
+                ]
+                state = _State(unfenced={use for end in ends for use in end.unfenced})
+        return state
+
+    def _record(self, use: Use, state: _State) -> None:
+        state.recent.add(use)
+        if self.has_proxy and isinstance(use, SharedUse) and use.writes and not use.through_proxy:
+            state.unfenced.add(use)
+
+    def _protect(self, uses: list[Use], slot: Line, state: _State) -> None:
+        """Fill `slot` with what `uses` need after `state`, and apply what it holds."""
+        proxied = [use for use in uses if isinstance(use, SharedUse) and use.through_proxy]
+        crowded = len(state.recent) > _MOST_GLOBAL_USES and any(use.writes for use in uses)
+        if any(_overlap(write, use) for use in proxied for write in state.unfenced):
+            slot.text = f"{PROXY_FENCE};\n\t{self.barrier}"
+        elif not slot.text and (crowded or any(_conflict(earlier, use) for use in uses for earlier in state.recent)):
+            slot.text = self.barrier
+        if slot.text:
+            state.recent.clear()
+        if slot.text.startswith(PROXY_FENCE):
+            state.unfenced.clear()
+
+    def _loop(self, loop: Loop, entry: _State) -> _State:
+        """Settle the body alone first, so that what only the first iteration needs goes before the loop."""
+        again = self.run(loop.body, self.run(loop.body, _State()))
+        self._protect(_exposed(loop.body)[0], loop.slot, entry)
+        return entry | self.run(loop.body, entry | again)
+
+
+def _exposed(trace: Trace) -> tuple[list[Use], bool]:
+    """The accesses that can be reached without passing a barrier, and whether the end can."""
+    uses: list[Use] = []
+    for event in trace:
+        if isinstance(event, SharedUse | GlobalUse) and event.slot:
+            if event.slot.text:
+                return uses, False
+            uses.append(event)
+        elif isinstance(event, Fork) or (isinstance(event, Synchronization) and not event.is_fence):
+            return uses, False
+        elif isinstance(event, Loop):
+            if event.slot.text:
+                return uses, False
+            uses += _exposed(event.body)[0]
+        elif isinstance(event, Branch):
+            arms = [_exposed(arm) for arm in event.arms]
+            uses += [use for reached, _ in arms for use in reached]
+            if not any(is_open for _, is_open in arms):
+                return uses, False
+    return uses, True
+
+
+def insert_barriers(trace: Trace, barrier: str, has_proxy: bool) -> None:
+    """`barrier` is the instruction that the program's own warps meet at; `has_proxy`, whether anything needs fences."""
+    _Inserter(barrier, has_proxy).run(trace, _State())

@@ -1,0 +1,189 @@
+"""Lowers branches and loops. Conditions are scalars, so all threads of a partition go the same way."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tegula import ir
+from tegula.backends.cuda.codegen import integers
+from tegula.backends.cuda.codegen.assembly import Operand
+from tegula.backends.cuda.codegen.emitter import Emitter, lowers
+from tegula.backends.cuda.codegen.machine import Tile
+from tegula.backends.cuda.codegen.packing import pack, register_bits, unpack
+from tegula.backends.cuda.codegen.trace import Branch, Loop, Trace
+from tegula.ir import BufferType, TileType, Value
+
+
+def may_overwrite(emitter: Emitter, value: Value) -> bool:
+    """Whether `value` is an accumulator whose one use (in each branch) may take its registers over.
+
+    A product that is still in flight must stay where it is: even copying it would be a use before the wait.
+    """
+    return value in emitter.fact(_find_accumulators)
+
+
+def _find_accumulators(emitter: Emitter) -> set[Value]:
+    if next(emitter.kernel.walk(ir.WarpgroupMma), None) is None:
+        return set()
+    owners: set[Value] = set()
+
+    def visit(block: ir.Block) -> dict[Value, int]:
+        """The most uses of each outer value on any one way through the block."""
+        uses: dict[Value, int] = {}
+        for op in block.ops:
+            inner = [visit(each) for each in op.blocks]
+            for value in {value for counts in inner for value in counts}:
+                count = max(counts.get(value, 0) for counts in inner) if isinstance(op, ir.If) else 2
+                uses[value] = uses.get(value, 0) + count
+            for value in op.operands:
+                uses[value] = uses.get(value, 0) + 1
+        for value in block.yields:
+            uses[value] = uses.get(value, 0) + 1
+        defined = [*block.arguments, *(result for op in block.ops for result in op.results)]
+        owners.update(value for value in defined if uses.pop(value, 0) <= 1)
+        return uses
+
+    visit(emitter.kernel.body)
+    found: set[Value] = set()
+    for op in emitter.kernel.walk():
+        if isinstance(op, ir.For | ir.While):
+            found.update(value for value in (*op.carried, *op.results) if value.shape and value in owners)
+        elif isinstance(op, ir.WarpgroupMma | ir.If):
+            found.update(value for value in op.results if value.shape and value in owners)
+        elif isinstance(op, ir.WarpgroupWait):
+            found.update(result for result, value in zip(op.results, op.values) if value in found and result in owners)
+    return {value for value in found if isinstance(value.type, TileType) and value.element.bits >= 16}
+
+
+class _Variable:
+    """Registers that are written in more than one place. Narrow elements are kept packed."""
+
+    def __init__(self, emitter: Emitter, like: Value, adopt: Value | None = None) -> None:
+        self.emitter, self.columns = emitter, emitter.columns(like)
+        self.count = 2 if isinstance(like.type, BufferType) else 1 << len(self.columns.register)
+        self.bits = like.element.bits if isinstance(like.type, TileType) else 32 if self.count == 2 else 64
+        self.is_packed = self.bits in (8, 16) and self.count * self.bits >= 32
+        self.word_bits = 32 if self.is_packed else register_bits(self.bits)
+        if adopt and may_overwrite(emitter, adopt) and emitter.tiles[adopt].columns == self.columns:
+            self.words = [emitter.code.text(word) for word in self.words_of(adopt)]
+        else:
+            self.words = emitter.code.registers(
+                self.word_bits, self.count * self.bits // 32 if self.is_packed else self.count
+            )
+
+    def words_of(self, value: Value) -> Sequence[Operand]:
+        registers = self.emitter.registers(value, self.columns)
+        return pack(self.emitter.code, registers, self.bits) if self.is_packed else registers
+
+    def bind(self, value: Value) -> None:
+        registers = unpack(self.emitter.code, self.words, self.bits, self.count) if self.is_packed else self.words
+        self.emitter.tiles[value] = Tile(self.columns, registers, value.element.bits)
+
+
+def _assign(emitter: Emitter, variables: Sequence[_Variable], values: Sequence[Value]) -> None:
+    """All at once: a register that is both read and written is read first."""
+    code = emitter.code
+    moves = [
+        (word, source if isinstance(source, int) else code.text(source), variable.word_bits)
+        for variable, value in zip(variables, values)
+        for word, source in zip(variable.words, variable.words_of(value))
+    ]
+    written = {word for word, source, _ in moves if word != source}
+    for word, source in [(word, code.copy(each, bits) if each in written else each) for word, each, bits in moves]:
+        code.move(word, source)
+
+
+def _bind(variables: Sequence[_Variable], values: Sequence[Value]) -> None:
+    for variable, value in zip(variables, values):
+        variable.bind(value)
+
+
+def _inherited(emitter: Emitter, op: ir.If, number: int) -> Value | None:
+    """The accumulator from before the branch that one arm hands on, changed or not, as result `number`."""
+    for block in op.blocks:
+        value = block.yields[number]
+        while value not in emitter.tiles and may_overwrite(emitter, value):
+            if isinstance(producer := value.producer, ir.WarpgroupMma):
+                value = producer.accumulator
+            elif isinstance(producer, ir.WarpgroupWait):
+                value = producer.values[producer.results.index(value)]
+            elif isinstance(producer, ir.For):
+                value = producer.initial[producer.results.index(value)]
+            else:
+                break
+        if value in emitter.tiles and may_overwrite(emitter, value):
+            return value
+    return None
+
+
+@lowers(ir.If)
+def _if(emitter: Emitter, op: ir.If) -> None:
+    code, branch = emitter.code, Branch([[], []])
+    inherited = [_inherited(emitter, op, number) for number in range(len(op.results))]
+    variables = [
+        _Variable(emitter, result, value if inherited.count(value) == 1 else None)
+        for result, value in zip(op.results, inherited)
+    ]
+    otherwise, end = code.label("else"), code.label("end_if")
+    code.branch(otherwise, integers.negate(code, emitter.scalar(op.condition)))
+    for block, arm, following in zip(op.blocks, branch.arms, (otherwise, end)):
+        with emitter.nested(arm):
+            emitter.run(block.ops)
+            _assign(emitter, variables, block.yields)
+        if block is op.then and (op.otherwise.ops or op.results):
+            code.branch(end)
+        code.place(following)
+    emitter.trace.append(branch)
+    _bind(variables, op.results)
+
+
+def _enter_loop(emitter: Emitter, op: ir.For | ir.While) -> tuple[list[_Variable], Trace]:
+    variables = [_Variable(emitter, carried, initial) for carried, initial in zip(op.carried, op.initial)]
+    _assign(emitter, variables, op.initial)
+    loop = Loop(emitter.slot(), [])
+    emitter.trace.append(loop)
+    return variables, loop.body
+
+
+@lowers(ir.For)
+def _for(emitter: Emitter, op: ir.For) -> None:
+    code, bits, signed = emitter.code, op.counter.element.bits, op.counter.element.is_signed
+    start, stop, step = (emitter.scalar(bound) for bound in (op.start, op.stop, op.step))
+    variables, body = _enter_loop(emitter, op)
+    counter, top, end = code.copy(start, bits), code.label("loop"), code.label("end_loop")
+    # The counter has a multiple's low zeros, and is not negative unless it starts so.
+    highest = bits - integers.is_non_negative(code, start, bits)
+    code.possible_bits[counter] = (1 << highest) - emitter.alignments[op.counter].divisibility
+    code.branch(end, integers.compare(code, "ge", start, stop, bits, signed))
+    code.place(top)
+    with emitter.nested(body):
+        emitter.define(op.counter, [counter])
+        _bind(variables, op.carried)
+        emitter.run(op.body.ops)
+        _assign(emitter, variables, op.body.yields)
+        following = code.text(integers.add(code, counter, step, bits))
+        again = integers.compare(code, "lt", following, stop, bits, signed)
+        code.move(counter, following)
+        code.branch(top, again)
+    code.place(end)
+    _bind(variables, op.results)
+
+
+@lowers(ir.While)
+def _while(emitter: Emitter, op: ir.While) -> None:
+    code = emitter.code
+    variables, body = _enter_loop(emitter, op)
+    top, end, rest = code.label("loop"), code.label("end_loop"), Branch([[], []])
+    code.place(top)
+    with emitter.nested(body):
+        _bind(variables, op.test.arguments)
+        emitter.run(op.test.ops)
+        code.branch(end, integers.negate(code, emitter.scalar(op.test.yields[0])))
+        with emitter.nested(rest.arms[0]):
+            _bind(variables, op.carried)
+            emitter.run(op.body.ops)
+            _assign(emitter, variables, op.body.yields)
+        emitter.trace.append(rest)
+        code.branch(top)
+    code.place(end)
+    _bind(variables, op.results)

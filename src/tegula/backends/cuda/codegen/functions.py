@@ -1,0 +1,83 @@
+"""Lowers the math functions that the GPU has instructions for. Shared expansions take care of the others."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+
+from tegula import ir
+from tegula.backends.cuda.codegen.arithmetic import lane_by_lane
+from tegula.backends.cuda.codegen.assembly import Assembly, Operand
+from tegula.backends.cuda.codegen.emitter import Emitter, lowers
+from tegula.backends.cuda.codegen.numbers import constant_bits, type_name, typed
+from tegula.ir import f32
+
+# `{0}` is the first argument's type.
+_EXACT = {
+    "floor": "cvt.rmi.{0}.{0}",
+    "ceil": "cvt.rpi.{0}.{0}",
+    "trunc": "cvt.rzi.{0}.{0}",
+    "rint": "cvt.rni.{0}.{0}",
+    "sqrt": "sqrt.rn.{0}",
+    "rcp": "rcp.rn.{0}",
+    "copysign": "copysign.{0}",
+    "saturatef": "cvt.sat.f32.f32",
+    "popc": "popc.b{bits}",
+    "clz": "clz.b{bits}",
+    "brev": "brev.b{bits}",
+    "mul24": "mul24.lo.{0}",
+}
+_APPROXIMATE = {
+    "exp": "ex2.approx.f32",
+    "exp2": "ex2.approx.ftz.f32",
+    "log2": "lg2.approx.f32",
+    "sqrt": "sqrt.approx.ftz.f32",
+    "rsqrt": "rsqrt.approx.ftz.f32",
+    "rcp": "rcp.approx.ftz.f32",
+    "sin": "sin.approx.f32",
+    "cos": "cos.approx.f32",
+    "tanh": "tanh.approx.f32",
+}
+_ROUNDINGS = {"rn": "rn", "rz": "rz", "rd": "rm", "ru": "rp"}
+_DIRECTED = re.compile(r"(add|sub|mul|div|fma|sqrt|rcp|\w+2\w+)_(r[nzdu])")
+
+
+def _is_approximate(op: ir.Math) -> bool:
+    return op.approximate and op.dtype is f32 and op.function in _APPROXIMATE
+
+
+def opcode_of(op: ir.Math) -> str | None:
+    """The instruction for `op`, if there is one."""
+    source, result = op.arguments[0].dtype, op.dtype
+    if _is_approximate(op):
+        return _APPROXIMATE[op.function]
+    if op.function in _EXACT:
+        return _EXACT[op.function].format(type_name(source), bits=source.bits)
+    if not (match := _DIRECTED.fullmatch(op.function)):
+        return None
+    name, rounding = match[1], _ROUNDINGS[match[2]]
+    if "2" not in name:
+        return f"{name}.{rounding}.{result}"
+    return f"cvt.{rounding}{'i' if result.is_integer else ''}.{type_name(result)}.{type_name(source)}"
+
+
+def _scaled(code: Assembly, operand: Operand) -> list[Operand]:
+    return [code.compute("mul.rn.f32", 32, operand, typed(code, constant_bits(math.log2(math.e), f32), f32))]
+
+
+@lowers(ir.Math)
+def _math(emitter: Emitter, op: ir.Math) -> None:
+    code, opcode = emitter.code, opcode_of(op)
+    assert opcode, f"{op.function} was not expanded"
+    prepare: dict[str, Callable[..., list[Operand]]] = {
+        "exp": lambda x: _scaled(code, x),
+        "copysign": lambda size, sign: [sign, size],
+    }
+    arrange = prepare.get(op.function, lambda *row: list(row))
+
+    def apply(*row: Operand) -> Operand:
+        operands = [code.in_register(each, argument.element.bits) for each, argument in zip(row, op.arguments)]
+        return code.compute(opcode, op.dtype.bits, *arrange(*operands))
+
+    lane_by_lane(emitter, op, apply)

@@ -1,0 +1,133 @@
+"""Lowers mbarriers and proxy fences.
+
+One arrival of a partition would need a barrier among its warps first. Instead, where it can be done, all counts of an
+mbarrier are multiplied by a common factor, and each warp arrives with its share as soon as it is ready.
+"""
+
+from __future__ import annotations
+
+from tegula import ir
+from tegula.backends.cuda.codegen import integers
+from tegula.backends.cuda.codegen.assembly import Operand
+from tegula.backends.cuda.codegen.barriers import PROXY_FENCE
+from tegula.backends.cuda.codegen.emitter import Emitter, lowers
+from tegula.backends.cuda.codegen.trace import SharedUse, Synchronization
+from tegula.ir import Value
+
+_LARGEST_COUNT = (1 << 20) - 1
+
+
+def _find_factors(emitter: Emitter) -> dict[Value, int]:
+    """For each family of mbarriers, the size of the largest partition that arrives on it."""
+    factors: dict[Value, int] = {}
+    fixed: set[Value] = set()
+
+    def visit(block: ir.Block, num_warps: int) -> None:
+        for op in block.ops:
+            sizes = (num_warps, *op.worker_warps) if isinstance(op, ir.WarpSpecialize) else (num_warps,) * 2
+            for inner, size in zip(op.blocks, sizes):
+                visit(inner, size)
+            if isinstance(op, ir.MBarrierArrive):
+                family = emitter.origins.family(op.barrier)
+                factors[family] = max(factors.get(family, 1), num_warps)
+            elif (isinstance(op, ir.AsyncArrive) and not op.increment) or (
+                isinstance(op, ir.MBarrierInit) and op.count * 32 > _LARGEST_COUNT
+            ):
+                fixed.add(emitter.origins.family(op.barrier))
+
+    visit(emitter.kernel.body, emitter.options.num_warps)
+    # Before Hopper, an arrival that may end a phase cannot have a count.
+    return {family: factor for family, factor in factors.items() if family not in fixed and emitter.capability >= 90}
+
+
+def _factor(emitter: Emitter, barrier: Value) -> int:
+    return emitter.fact(_find_factors).get(emitter.origins.family(barrier), 1)
+
+
+def barrier_address(emitter: Emitter, barrier: Value) -> Operand:
+    base, origin = emitter.tiles[barrier].registers
+    return integers.add(emitter.code, base, integers.multiply(emitter.code, origin, 8))
+
+
+def _place(emitter: Emitter, barrier: Value) -> str:
+    """Record a use of an mbarrier, and give its memory operand."""
+    use = SharedUse(emitter.allocations_of(barrier), emitter.slot(), writes=False, through_proxy=True)
+    emitter.trace.append(use)
+    return emitter.code.address(barrier_address(emitter, barrier), 32)
+
+
+def _where(emitter: Emitter, thread: Operand, predicate: Value | None) -> Operand:
+    return integers.logic(emitter.code, "and", thread, emitter.predicate(predicate))
+
+
+@lowers(ir.MBarrierInit, ir.MBarrierInvalidate)
+def _initialize(emitter: Emitter, op: ir.MBarrierInit | ir.MBarrierInvalidate) -> None:
+    code, allocations = emitter.code, emitter.allocations_of(op.barrier)
+    emitter.trace.append(SharedUse(allocations, emitter.slot(), writes=True, by_leader=True))
+    place = code.address(barrier_address(emitter, op.barrier), 32)
+    if isinstance(op, ir.MBarrierInvalidate):
+        code.effect(f"mbarrier.inval.shared.b64 {place}", emitter.leader)
+        return
+    if not 0 < op.count <= _LARGEST_COUNT:
+        raise emitter.error(f"an mbarrier's count must be from 1 to {_LARGEST_COUNT}, not {op.count}")
+    code.effect(f"mbarrier.init.shared.b64 {place}, {op.count * _factor(emitter, op.barrier)}", emitter.leader)
+
+
+@lowers(ir.MBarrierExpect)
+def _expect(emitter: Emitter, op: ir.MBarrierExpect) -> None:
+    emitter.require_hopper("mbarrier.expect")
+    place, guard = _place(emitter, op.barrier), _where(emitter, emitter.leader, op.predicate)
+    if (factor := _factor(emitter, op.barrier)) > 1:
+        emitter.code.effect(f"mbarrier.arrive.shared.b64 _, {place}, {factor - 1}", guard)
+    emitter.code.effect(f"mbarrier.arrive.expect_tx.shared.b64 _, {place}, {op.nbytes}", guard)
+
+
+@lowers(ir.MBarrierArrive)
+def _arrive(emitter: Emitter, op: ir.MBarrierArrive) -> None:
+    code, place, space = emitter.code, _place(emitter, op.barrier), "shared"
+    count, num_warps = op.count * _factor(emitter, op.barrier), emitter.partition.num_warps
+    if _factor(emitter, op.barrier) >= num_warps:
+        code.effect("bar.warp.sync -1")
+        count, guard = count // num_warps, _where(emitter, emitter.first_lane, op.predicate)
+    else:
+        emitter.synchronize()
+        guard = _where(emitter, emitter.leader, op.predicate)
+    if op.block is not None:
+        local = code.in_register(barrier_address(emitter, op.barrier), 32)
+        space = "release.cluster.shared::cluster"
+        place = f"[{code.compute('mapa.shared::cluster.u32', 32, local, emitter.scalar(op.block))}]"
+    if emitter.capability >= 90:
+        code.effect(f"mbarrier.arrive.{space}.b64 _, {place}{f', {count}' if count > 1 else ''}", guard)
+        return
+    if count > 1:
+        code.effect(f"mbarrier.arrive.noComplete.shared.b64 {code.register(64)}, {place}, {count - 1}", guard)
+    code.effect(f"mbarrier.arrive.shared.b64 {code.register(64)}, {place}", guard)
+
+
+@lowers(ir.MBarrierWait)
+def _wait(emitter: Emitter, op: ir.MBarrierWait) -> None:
+    code, place = emitter.code, _place(emitter, op.barrier)
+    phase = code.text(integers.bitwise(code, "and", emitter.scalar(op.phase), 1))
+    again, end, done = code.label("wait"), code.label("end_wait"), code.register(1)
+    code.branch(end, integers.negate(code, emitter.predicate(op.predicate)))
+    code.place(again)
+    code.effect(
+        f"mbarrier.{'try' if emitter.capability >= 90 else 'test'}_wait.parity.shared.b64 {done}, {place}, {phase}"
+    )
+    code.effect(f"bra {again}", f"!{done}")
+    code.place(end)
+    emitter.keeps(*emitter.allocations_of(*op.keep))
+
+
+@lowers(ir.AsyncArrive)
+def _async_arrive(emitter: Emitter, op: ir.AsyncArrive) -> None:
+    place = _place(emitter, op.barrier)
+    emitter.code.effect(f"cp.async.mbarrier.arrive{'' if op.increment else '.noinc'}.shared.b64 {place}")
+
+
+@lowers(ir.ProxyFence)
+def _proxy_fence(emitter: Emitter, op: ir.ProxyFence) -> None:
+    if emitter.capability < 90:
+        return
+    emitter.code.effect(PROXY_FENCE.replace("cta", "cluster") if op.cluster else PROXY_FENCE)
+    emitter.trace.append(Synchronization(is_fence=True))

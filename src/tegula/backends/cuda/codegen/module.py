@@ -1,0 +1,130 @@
+"""Turns a kernel whose layouts are chosen into a PTX module."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tegula
+from tegula import ir
+from tegula.backends.cuda.codegen.allocation import allocate
+from tegula.backends.cuda.codegen.barriers import insert_barriers
+from tegula.backends.cuda.codegen.buffers import allocation_for
+from tegula.backends.cuda.codegen.bulk_copies import wait_for_stores
+from tegula.backends.cuda.codegen.emitter import Emitter
+from tegula.backends.cuda.codegen.machine import SHARED_MEMORY
+from tegula.backends.cuda.codegen.parameters import load_parameters, parameter_type
+from tegula.backends.cuda.codegen.partitions import finish_workers, send_workers_away
+from tegula.backends.cuda.codegen.tensor_maps import MAP_BYTES
+from tegula.backends.cuda.codegen.trace import resolve_waits
+from tegula.errors import Location, OutOfResources
+from tegula.layouts.conversion import ROOM_PER_WARP
+from tegula.layouts.linear import WARP_SIZE
+from tegula.options import Options
+
+_PTX_VERSION = "8.7"
+_MOST_THREADS = 1024
+_SHARED_KIBIBYTES = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
+_TIGHT_ROOM_PER_WARP = 512
+_OWN_SOURCE = str(Path(tegula.__file__).parent / "language")
+
+
+@dataclass
+class Generated:
+    """A PTX module with one kernel, and what its launch needs."""
+
+    text: str
+    name: str
+    threads: int
+    shared_bytes: int
+    parameter_types: list[str]
+    tensor_maps: list[dict[str, Any]]
+    global_scratch: int
+
+
+def shared_memory_limit(capability: int) -> int:
+    """The most that one block can have."""
+    return 1024 * _SHARED_KIBIBYTES.get(capability, 99)
+
+
+def _emit(kernel: ir.Kernel, options: Options, capability: int, room_per_warp: int) -> tuple[Emitter, int]:
+    """The code, and the shared memory that it takes."""
+    emitter = Emitter(kernel, options, capability, room_per_warp)
+    emitter.code.location = kernel.location
+    emitter.allocations = {op.result: allocation_for(op.result) for op in kernel.walk(ir.Allocate)}
+    send_workers_away(emitter)
+    load_parameters(emitter)
+    emitter.run(kernel.body.ops)
+    if any(use.queue == "stores" for use in resolve_waits(emitter.trace, {})):  # Shared memory must outlast them.
+        wait_for_stores(emitter)
+    finish_workers(emitter)
+    shared_bytes = allocate(emitter.trace, resolve_waits(emitter.trace, {}))
+    has_proxy = next(kernel.walk((ir.BulkLoad, ir.BulkStore, ir.WarpgroupMma)), None) is not None
+    insert_barriers(emitter.trace, emitter.partition.barrier, has_proxy)
+    return emitter, shared_bytes
+
+
+def _body(emitter: Emitter) -> tuple[list[str], list[str]]:
+    """The kernel's statements, and the `.file` directives that they refer to."""
+    files: dict[str, int] = {}
+
+    def describe(location: Location) -> str:
+        while location.caller and location.file.startswith(_OWN_SOURCE):
+            location = location.caller
+        return f"\t.loc {files.setdefault(location.file, len(files) + 1)} {location.line} {location.column + 1}"
+
+    statements = emitter.code.render(describe)
+    if emitter.needs.local_bytes:
+        statements.insert(0, f"\t.local .align 8 .b8 local_memory[{emitter.needs.local_bytes}];")
+    # The assembler takes only plain ASCII, so other bytes are written as octal escapes.
+    names = [
+        "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:03o}" for b in name.encode()) for name in files
+    ]
+    return statements, [f'.file {number} "{name}"' for number, name in enumerate(names, 1)]
+
+
+def _text(emitter: Emitter, name: str) -> str:
+    needs, capability = emitter.needs, emitter.capability
+    parameters = [f".{parameter_type(value)} parameter_{at}" for at, value in enumerate(emitter.kernel.body.arguments)]
+    parameters += [f".align 64 .b8 tensor_map_{number}[{MAP_BYTES}]" for number in range(len(needs.tensor_maps))]
+    parameters += [".u64 global_scratch"] * bool(needs.global_scratch)
+    lines = [f".version {_PTX_VERSION}", f".target sm_{capability}{'a' * (capability == 90)}", ".address_size 64", ""]
+    lines += [f".extern .shared .align 1024 .b8 {SHARED_MEMORY}[];", *needs.declarations]
+    for text, symbol in needs.strings.items():
+        data = [*text.encode(), 0]
+        lines.append(f".global .align 1 .b8 {symbol}[{len(data)}] = {{{', '.join(map(str, data))}}};")
+    lines += ["", f".visible .entry {name}(", ",\n".join(f"\t.param {each}" for each in parameters), ")"]
+    lines.append(f".reqntid {emitter.total_warps * WARP_SIZE}")
+    if needs.registers:
+        lines.append(f".maxnreg {needs.registers}")
+    if emitter.num_ctas > 1:
+        lines += [".explicitcluster", f".reqnctapercluster {emitter.num_ctas}, 1, 1"]
+    statements, files = _body(emitter)
+    return "\n".join([*lines, "{", *statements, "}", *files, ""])
+
+
+def _entry_name(name: str) -> str:
+    """A name that PTX allows, and that is none of the module's own."""
+    name = re.sub(r"[^A-Za-z0-9_]", "_", name)
+    is_taken = re.fullmatch(
+        r"(shared|local)_memory|global_scratch|(parameter|tensor_map|string)_\d+|vprintf|WARP_SZ|_?|\d.*", name
+    )
+    return f"kernel_{name}" if is_taken else name
+
+
+def generate_ptx(kernel: ir.Kernel, options: Options, capability: int) -> Generated:
+    """Ops that `support.keeps` refuses must be gone, and every buffer must have a layout."""
+    emitter, shared_bytes = _emit(kernel, options, capability, ROOM_PER_WARP)
+    if shared_bytes > (limit := shared_memory_limit(capability)):  # Conversions can make do with less, in more rounds.
+        emitter, shared_bytes = _emit(kernel, options, capability, _TIGHT_ROOM_PER_WARP)
+    if shared_bytes > limit:
+        raise OutOfResources(shared_bytes, limit, "shared memory")
+    if (threads := emitter.total_warps * WARP_SIZE) > _MOST_THREADS:
+        raise OutOfResources(threads, _MOST_THREADS, "threads")
+    if options.num_ctas > 1:
+        emitter.require_hopper("num_ctas above one")
+    name, needs = _entry_name(kernel.name), emitter.needs
+    types = [parameter_type(value) for value in kernel.body.arguments]
+    return Generated(_text(emitter, name), name, threads, shared_bytes, types, needs.tensor_maps, needs.global_scratch)
