@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 import threading
@@ -12,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from weakref import WeakValueDictionary
 
 from tegula import disk_cache, ir, settings
+from tegula.backends import storage
 from tegula.backends.base import Artifact, Backend, Executable
 from tegula.options import Options
 from tegula.passes.pipeline import blaming, observing
@@ -50,11 +50,11 @@ def cached_artifact(key: str) -> Artifact | None:
         return None
     artifact = _artifacts.get(key)
     if artifact is None and (stored := disk_cache.load(disk_cache.CODE, key)):
-        artifact = remember(key, decode(stored))
+        artifact = remember(key, storage.decode(stored))
     return artifact
 
 
-def build_artifact(key: str, kernel: ir.Kernel, backend: Backend, options: Options) -> Artifact:
+def build_artifact(key: str, kernel: ir.Kernel, ir_text: str, backend: Backend, options: Options) -> Artifact:
     shown, started = settings.dump(), time.perf_counter()
     with ExitStack() as observers, blaming(kernel, f"the {backend.name} back end"):
         if shown:
@@ -64,11 +64,12 @@ def build_artifact(key: str, kernel: ir.Kernel, backend: Backend, options: Optio
             ir.verify(kernel)
             observers.enter_context(observing(lambda name, kernel, seconds: ir.verify(kernel)))
         artifact = backend.compile(kernel, backend.effective_options(options))
+    artifact.files["source"] = ir_text.encode()
     if shown:
         _show(f"{kernel.name}: compiled for {backend.name} in {(time.perf_counter() - started) * 1e3:.1f} ms")
         for stage in filter(artifact.files.__contains__, shown):
             _show(f"{kernel.name}: {stage}", artifact.files[stage].decode(errors="replace"))
-    disk_cache.store(disk_cache.CODE, key, encode(artifact))
+    disk_cache.store(disk_cache.CODE, key, storage.encode(artifact))
     return remember(key, artifact)
 
 
@@ -82,22 +83,6 @@ def load_executable(key: str, artifact: Artifact, backend: Backend) -> Executabl
     if executable is None:
         executable = _executables[key] = backend.load(artifact)
     return executable
-
-
-def encode(artifact: Artifact) -> bytes:
-    """One line of JSON, then the files one after another."""
-    sizes = {name: len(content) for name, content in artifact.files.items()}
-    header = json.dumps({"name": artifact.name, "metadata": artifact.metadata, "files": sizes})
-    return b"".join([header.encode(), b"\n", *artifact.files.values()])
-
-
-def decode(stored: bytes) -> Artifact:
-    start = stored.index(b"\n") + 1
-    header, files = json.loads(stored[:start]), {}
-    for name, size in header["files"].items():
-        files[name] = stored[start : start + size]
-        start += size
-    return Artifact(header["name"], files, header["metadata"])
 
 
 def _show_pass(name: str, kernel: ir.Kernel, seconds: float | None) -> None:

@@ -87,7 +87,7 @@ class CompiledKernel:
             # The back end changes the IR, so a second try, after an error or Ctrl-C, starts from the text.
             fresh = self._unbuilt.pop() if self._unbuilt else None
             return building.cached_artifact(self.hash) or building.build_artifact(
-                self.hash, fresh or ir.parse_kernel(self.ir_text), self.backend, self.options
+                self.hash, fresh or ir.parse_kernel(self.ir_text), self.ir_text, self.backend, self.options
             )
 
     def with_options(self, options: Options) -> CompiledKernel:
@@ -116,7 +116,7 @@ class CompiledKernel:
         """The kernel at each stage. "source" and "ttir" are the front end's IR, in tegula's own text form."""
         files = self.artifact.files
         stages = {name: _text_if_readable(name, content) for name, content in files.items()}
-        return {"source": self.ir_text, "ttir": self.ir_text, "ttgir": stages.get("ir", self.ir_text), **stages}
+        return {"ttir": self.ir_text, "ttgir": stages.get("ir", self.ir_text), **stages}
 
     @property
     def n_regs(self) -> int:

@@ -14,6 +14,7 @@ from contextlib import ExitStack, suppress
 from typing import IO, NoReturn
 
 from tegula import settings
+from tegula.backends import storage
 from tegula.backends.base import Artifact
 from tegula.errors import TritonError
 from tegula.runtime import building
@@ -75,7 +76,7 @@ def _serve(kernels: Sequence[CompiledKernel], output: IO[bytes]) -> NoReturn:
     try:
         for kernel in kernels:
             with suppress(Exception):
-                data = building.encode(kernel.artifact)
+                data = storage.encode(kernel.artifact)
                 output.write(b"%s %d\n%s" % (kernel.hash.encode(), len(data), data))
                 output.flush()
     finally:
@@ -88,7 +89,7 @@ def _collect(output: IO[bytes]) -> list[Artifact]:
     while (header := output.readline()).endswith(b"\n"):
         key, size = header.split()
         if len(data := output.read(int(size))) == int(size):
-            artifacts.append(building.remember(key.decode(), building.decode(data)))
+            artifacts.append(building.remember(key.decode(), storage.decode(data)))
     return artifacts
 
 

@@ -28,12 +28,9 @@ _SIGNATURES = {
     "cuLaunchKernelEx": (c_void_p,) * 4,
     "cuMemAllocAsync": (c_void_p, c_size_t, c_void_p),
     "cuMemFreeAsync": (c_uint64, c_void_p),
-    "cuMemcpyAsync": (c_uint64, c_uint64, c_size_t, c_void_p),
     "cuMemsetD8Async": (c_uint64, ctypes.c_ubyte, c_size_t, c_void_p),
     "cuEventRecord": (c_void_p, c_void_p),
     "cuModuleGetFunction": (c_void_p, c_void_p, c_char_p),
-    "cuModuleUnload": (c_void_p,),
-    "cuOccupancyMaxActiveBlocksPerMultiprocessor": (c_void_p, c_void_p, c_int, c_size_t),
     "cuPointerGetAttribute": (c_void_p, c_int, c_uint64),
     "cuTensorMapEncodeTiled": (c_void_p, c_int, c_uint, *[c_void_p] * 5, *[c_int] * 4),
 }

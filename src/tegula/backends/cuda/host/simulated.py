@@ -1,0 +1,64 @@
+"""The `simulator` target: the PTX for sm_90, run on host memory."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from tegula import settings, simulator
+from tegula.backends.base import Artifact, Grid, Region
+from tegula.backends.cuda.host import scratch, tensor_maps
+from tegula.backends.cuda.host.launching import SLOT_BYTES, Entry, PtxBackend, PtxExecutable
+
+
+class SimulatorBackend(PtxBackend):
+    name = "simulator"
+    multiprocessors = simulator.MULTIPROCESSORS
+
+    def __init__(self, capability: int = 90) -> None:
+        super().__init__(capability)
+
+    def fingerprint(self) -> str:
+        return f"simulated sm_{self.capability}"
+
+    def load(self, artifact: Artifact) -> SimulatedExecutable:
+        return SimulatedExecutable(artifact, self)
+
+
+class SimulatedExecutable(PtxExecutable):
+    wants_regions = True
+
+    def __init__(self, artifact: Artifact, backend: PtxBackend) -> None:
+        super().__init__(artifact, backend)
+        self.program = simulator.Program(artifact.files["ptx"].decode())
+        self._running = threading.Lock()
+
+    def multiprocessors(self) -> int:
+        return simulator.MULTIPROCESSORS
+
+    def encode(self, tensor: tensor_maps.TensorMap) -> bytes:
+        return simulator.TensorMap(*tensor).encode()
+
+    def run(
+        self, entry: Entry, blocks: Grid, slots: bytes, maps: list[bytes], stream: int, regions: Sequence[Region]
+    ) -> None:
+        starts = range(0, len(slots), SLOT_BYTES)
+        parameters = [slots[at : at + int(kind[1:]) // 8] for at, kind in zip(starts, self.parameter_types)] + maps
+        memory = [simulator.Region(*region) for region in regions]
+        if entry.scratch:
+            size = entry.scratch * math.prod(blocks)
+            room = np.full(size + scratch.ALIGNMENT, 0xFF, np.uint8)
+            address = room.ctypes.data + -room.ctypes.data % scratch.ALIGNMENT
+            parameters.append(address.to_bytes(8, "little"))
+            memory.append(simulator.Region("scratch memory", address, size))
+        try:
+            checks = simulator.Checks.without(*settings.simulator_skip())
+        except ValueError as error:
+            raise settings.SettingError(f"TEGULA_SIMULATOR_SKIP: {error}") from None
+        with self._running:
+            self.program.launch(
+                entry.name, blocks, entry.threads, entry.shared, parameters, memory, checks, entry.cluster
+            )
