@@ -18,6 +18,7 @@ from tegula.backends.cuda.planning.loops import count_while_loops
 from tegula.backends.cuda.planning.overlap import overlap_products
 from tegula.backends.cuda.planning.pipelining import pipeline_loads, prefetch_loads
 from tegula.backends.cuda.planning.rectangles import describe_rectangles
+from tegula.backends.cuda.planning.rotation import rotate_products
 from tegula.backends.cuda.planning.specialization import specialize_warps
 from tegula.ir import Kernel, Op
 from tegula.options import Options
@@ -63,6 +64,7 @@ def _passes_for(kernel: Kernel, plan: Plan) -> list[Pass]:
         (reorders, partial(prefetch_loads, plan=plan)),  # Takes the rest, among them the indices that copies need.
         (has_dots or has_descriptors, lower_descriptor_loads),
         (has_dots or has_descriptors, partial(lower_descriptor_stores, plan=plan)),
+        (reorders and has_dots, partial(rotate_products, plan=plan)),
         (has_dots, overlap_products),  # Last, when it can see which buffers outlast an iteration.
         (has_dots or has_descriptors, lay_out_descriptors),
         (has_loops or has_descriptors, cleanup.fold_constants),

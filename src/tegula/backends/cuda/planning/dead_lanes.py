@@ -1,6 +1,6 @@
 """Proves that some rows of a loaded tile reach only stores that mask them off, so that they may hold anything.
 
-Kernels keep the rows past a matrix's edge readable with `rows % M`. If those rows are dead, the wrap is as good as a mask.
+Kernels keep rows past a matrix's edge readable with `rows % M`. If those rows are dead, a mask does as well.
 """
 
 from __future__ import annotations

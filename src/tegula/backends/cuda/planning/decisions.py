@@ -40,6 +40,7 @@ class Plan:
     """The loop over a persistent block's programs, which have no order among themselves."""
     has_producer: bool = False
     """Whether a warp of its own runs the TMA loads, which are then known to be independent of all else."""
+    consumer_registers: int = 255
     blocks_per_multiprocessor: int = 1
 
     @property

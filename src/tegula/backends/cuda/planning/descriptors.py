@@ -104,7 +104,7 @@ class _Stores:
         descriptor, strips = _cut(store, room, builder)
         element, shape = strips[0].element, (min(len(strips), 2), *strips[0].shape)
         layout = swizzled_layout(shape[1:], element.bits)
-        if spare is not None and 2 * byte_size(strips[0]) <= room or (spare is not None and len(strips) == 1):
+        if spare is not None and shape[0] * byte_size(strips[0]) <= room:
             buffers = builder.emit(ir.BufferReinterpret(spare, element, shape), layout)
         elif recurs:
             if (element, shape) not in self._lasting:

@@ -7,6 +7,7 @@ arrival that hands a slot back to its producer moves down to the wait that cover
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tegula import ir
@@ -40,11 +41,12 @@ def _schedule_block(block: Block) -> None:
 class _Schedule:
     """Rebuilds one block."""
 
-    def __init__(self, block: Block, incoming: list[_Flight] | None = None) -> None:
+    def __init__(self, block: Block, incoming: list[_Flight] | None = None, carried: Sequence[Value] = ()) -> None:
         self.block = block
         self.flights = incoming or []
         self._builder = Builder(block)
         self._replacements: dict[Value, Value] = {}
+        self._successors = {name: _before_renaming(value) for name, value in zip(carried, block.yields)}
         self._uses = Counter([*block.yields, *(value for op in block.ops for value in inputs_of(op))])
 
     def run(self) -> None:
@@ -87,6 +89,7 @@ class _Schedule:
             self._wait(len(self.flights))
         elif self.flights:
             self._wait_for(inputs_of(op))
+            self._wait_until(lambda flight: any(self._successors.get(each) in op.results for each in flight.operands))
         op.remap(self._replacements)
         for inner in op.blocks:
             ir.replace_uses(inner, self._replacements)
@@ -98,7 +101,10 @@ class _Schedule:
         self.block.ops.append(op)
 
     def _wait_for(self, values: list[Value]) -> None:
-        self._wait(max((at + 1 for at, flight in enumerate(self.flights) if flight.result in values), default=0))
+        self._wait_until(lambda flight: flight.result in values)
+
+    def _wait_until(self, is_needed: Callable[[_Flight], bool]) -> None:
+        self._wait(max((at + 1 for at, flight in enumerate(self.flights) if is_needed(flight)), default=0))
 
     def _wait(self, count: int) -> None:
         """Let the oldest `count` products finish."""
@@ -110,6 +116,11 @@ class _Schedule:
         safe = self._builder.append(ir.WarpgroupWait(results + buffers, len(self.flights)))
         self._replacements.update(zip(results, safe))
         self.block.ops += [op for flight in done for release in flight.releases for op in release]
+
+
+def _before_renaming(value: Value) -> Value:
+    """The tile whose computation overwrites the registers that a loop carries `value` in."""
+    return value.producer.source if isinstance(value.producer, ir.ConvertLayout) else value
 
 
 def _schedule_loop(loop: For, builder: Builder) -> dict[Value, Value]:
@@ -127,7 +138,7 @@ def _schedule_loop(loop: For, builder: Builder) -> dict[Value, Value]:
         loop.body.ops.remove(release)
         incoming[-1].releases.append(_release(slot.buffer, previous, release))
         closing.block.ops += _release(slot.buffer, loop.results[-1], release)
-    schedule = _Schedule(loop.body, incoming)
+    schedule = _Schedule(loop.body, incoming, loop.carried)
     schedule.run()
     schedule.finish(keeping=len(lingering))
     builder.block.ops.append(loop)

@@ -1,6 +1,6 @@
 """Starts a loop's loads some iterations before they are used, in the warps that use them.
 
-With `n` stages, iteration `i` waits for slot `i % n` and starts the copies of iteration `i + n - 1`, by `cp.async` or TMA.
+With `n` stages, iteration `i` waits for slot `i % n` and starts iteration `i + n - 1`'s `cp.async` or TMA.
 Loads that cannot be copied, or that feed no product, run one iteration ahead into registers.
 """
 

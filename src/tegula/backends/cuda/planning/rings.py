@@ -15,6 +15,7 @@ from tegula.layouts.linear import WARP_SIZE
 
 _MOST_BLOCKS = 4
 _MOST_REGISTERS = 255
+_ENOUGH_REGISTERS = 232  # A kernel that needs more would spill without a producer too.
 _DEEPEST = 4  # Spare memory deepens a ring up to this.
 _STORE_ROOM = 32 * 1024
 PRODUCER_REGISTERS = 40
@@ -113,9 +114,8 @@ def size_rings(kernel: Kernel, plan: Plan, rings: list[Ring], may_persist: bool)
     for blocks in range(_MOST_BLOCKS, 0, -1):
         plan.blocks_per_multiprocessor = blocks
         registers = share_registers(plan.num_warps, blocks, needed)
-        if registers.consumer >= needed or blocks == 1:
-            if any(fits(depth, cap=False) for depth in range(_DEEPEST, 1, -1)):
-                return registers if registers.consumer >= min(needed, 232) else None
+        has_registers = registers.consumer >= (needed if blocks > 1 else min(needed, _ENOUGH_REGISTERS))
+        if has_registers and any(fits(depth, cap=False) for depth in range(_DEEPEST, 1, -1)):
+            return registers
     deepest = max(ring.stages for ring in rings)
-    is_possible = any(fits(depth, cap=True) for depth in range(deepest - 1, 1, -1))
-    return registers if is_possible and registers.consumer >= min(needed, 232) else None
+    return registers if has_registers and any(fits(depth, cap=True) for depth in range(deepest - 1, 1, -1)) else None

@@ -40,7 +40,7 @@ def specialize_warps(kernel: Kernel, plan: Plan) -> None:
         plan.blocks_per_multiprocessor = 1
         return
     plan.require_apart(pairs)
-    plan.registers, plan.has_producer = registers.entry, True
+    plan.has_producer, plan.registers, plan.consumer_registers = True, *registers
     if may_persist and plan.blocks_per_multiprocessor == 1:
         program = kernel.body
         loop_over_programs(kernel, plan)
@@ -76,7 +76,7 @@ def _strip(body: Block, keep: Callable[[Op], bool]) -> bool:
 
 
 def _find_independence(kernel: Kernel, plan: Plan) -> Pairs | None:
-    """What lets another warp run the kernel's descriptor loads, and those that give their addresses, at its own pace."""
+    """What lets another warp run the descriptor loads, and those that give their addresses, at its own pace."""
     trial = ir.clone_block(kernel.body, mapping := dict[Value, Value]())
     originals = {twin: value for value, twin in mapping.items()}
 
