@@ -9,9 +9,9 @@ from typing import Any
 from tegula import ir
 from tegula.errors import CompilationError
 from tegula.frontend.frame import EXIT, RESULT, RETURNING, Frame, Unavailable
-from tegula.frontend.structure import leaves, map_leaves, outline, placeholder, settle, type_text
 from tegula.language.arithmetic import truth
 from tegula.language.shapes import item
+from tegula.language.structure import leaves, map_leaves, outline, placeholder, settle, type_text
 from tegula.language.tensors import tensor
 
 Action = Callable[[], object]

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import builtins
 import functools
-import inspect
 from collections.abc import Callable
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType
 from typing import Any
 
 from tegula.errors import CompilationError
@@ -16,8 +15,8 @@ from tegula.language.arithmetic import maximum, minimum
 from tegula.language.compile_time import Tuple, admit, base_value, constexpr, constexpr_type
 from tegula.language.conversions import is_number, to_tensor
 from tegula.language.debugging import device_print
+from tegula.language.extensions import call_extension, is_extension
 from tegula.language.tensors import METHODS, tensor
-from tegula.language.tracing import CONTEXT_KEYWORDS, current
 
 _NOTHING = object()
 
@@ -88,23 +87,16 @@ def call(function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         raise CompilationError(f"{function!r} is not a function")
     if getattr(function, "__module__", None) == "builtins":
         function = _PYTHON_BUILTINS.get(function, function)
-    elif getattr(function, "__triton_builtin__", False):
-        return admit(_call_extension(function, args, kwargs))
-    elif isinstance(function, FunctionType) and not function.__module__.startswith("tegula."):
-        if any(isinstance(arg, base_value) for arg in (*args, *kwargs.values())):
-            raise CompilationError(
-                f"{function.__name__} is a plain Python function, and cannot take run-time values",
-                hint="decorate it with @triton.jit",
-            )
+    elif is_extension(function):
+        return admit(call_extension(function, args, kwargs))
+    elif _is_plain_python(function) and any(isinstance(arg, base_value) for arg in (*args, *kwargs.values())):
+        raise CompilationError(
+            f"{function.__name__} is a plain Python function, and cannot take run-time values",
+            hint="decorate it with @triton.jit",
+        )
     return admit(function(*args, **kwargs))
 
 
-def _call_extension(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
-    """Call a builtin that was written for Triton: it takes boxed constants, and a context if it asks for one."""
-
-    def boxed(value: Any) -> Any:
-        return value if isinstance(value, base_value | Tuple) else constexpr(value)
-
-    context = SimpleNamespace(builder=current().builder, to_tensor=to_tensor)
-    wanted = {name: context for name in CONTEXT_KEYWORDS if name in inspect.signature(function).parameters}
-    return function(*map(boxed, args), **{name: boxed(value) for name, value in kwargs.items()}, **wanted)
+def _is_plain_python(function: Any) -> bool:
+    is_ours = hasattr(function, "is_builtin") or str(getattr(function, "__module__", "")).startswith("tegula.")
+    return isinstance(function, FunctionType) and not is_ours

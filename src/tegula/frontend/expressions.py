@@ -13,12 +13,12 @@ from tegula.frontend.branches import CHOICE, branch, decide
 from tegula.frontend.calls import attribute, call
 from tegula.frontend.frame import Frame
 from tegula.frontend.loops import static_items
-from tegula.frontend.structure import materialize
 from tegula.language import loops
 from tegula.language.arithmetic import logical_and, logical_or, truth
 from tegula.language.checks import describe, static_int
 from tegula.language.compile_time import Tuple, admit
 from tegula.language.matrices import dot
+from tegula.language.structure import materialize
 from tegula.language.tensors import tensor
 
 _MAX_CONSTANT_BITS = 1 << 16

@@ -12,13 +12,13 @@ from tegula import ir
 from tegula.errors import CompilationError
 from tegula.frontend.branches import Action, branch, decide
 from tegula.frontend.frame import BREAKING, CONTINUING, EXIT, RESULT, RETURNING, RUNNING, Frame, Unavailable
-from tegula.frontend.structure import leaves, map_leaves, materialize, outline, placeholder, settle, type_text
 from tegula.language import loops
 from tegula.language.arithmetic import where
 from tegula.language.checks import describe, static_int
 from tegula.language.conversions import as_type, common_type, convert, literal_type, to_tensor
 from tegula.language.dtypes import get_int_dtype, int32
 from tegula.language.shapes import item
+from tegula.language.structure import leaves, map_leaves, materialize, outline, placeholder, settle, type_text
 from tegula.language.tensors import tensor
 
 _LOCAL = Unavailable("it is only assigned inside a loop", "give it a value before the loop")

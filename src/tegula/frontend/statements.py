@@ -14,11 +14,11 @@ from tegula.frontend.branches import branch, decide
 from tegula.frontend.expressions import bind, combine, evaluate, items_of, unsupported
 from tegula.frontend.frame import BREAKING, CONTINUING, EXIT, MAX_CALL_DEPTH, RESULT, RETURNING, Budget, Frame
 from tegula.frontend.loops import counted_loop, unless_leaving, unroll, while_loop
-from tegula.frontend.structure import materialize
 from tegula.language import loops
 from tegula.language.compile_time import admit
 from tegula.language.debugging import device_assert
 from tegula.language.function import TileFunction
+from tegula.language.structure import materialize
 from tegula.language.tensors import tensor
 
 

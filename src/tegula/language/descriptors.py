@@ -74,6 +74,11 @@ class tensor_descriptor(base_value):
         return block_type(self.dtype, self.block_shape)
 
     @property
+    def nbytes_per_cta(self) -> int:
+        split = self.layout.linear(self.block_shape).block if self.layout else ()
+        return self.block_type.nbytes >> sum(map(any, split))
+
+    @property
     def type(self) -> tensor_descriptor_type:  # type: ignore[override]
         return tensor_descriptor_type(self.block_type, self.layout)
 

@@ -37,7 +37,7 @@ def input_precision_of(type: dtype, requested: str | None) -> Precision:
     return precision if type == float32 else "ieee"  # type: ignore[return-value]
 
 
-def _accumulator_type(left: dtype, right: dtype, requested: dtype) -> dtype:
+def accumulator_type(left: dtype, right: dtype, requested: dtype) -> dtype:
     if left != right and not (left.is_fp8() and right.is_fp8()):
         raise CompilationError(
             f"Both operands must be same dtype, but got {left} and {right}", hint="cast one with .to()"
@@ -70,7 +70,7 @@ def dot(
     On a GPU, `input_precision` says how `float32` operands are read: "tf32" (the default), "tf32x3" or "ieee".
     """
     shape = product_shape(input, other)
-    type = _accumulator_type(input.dtype, other.dtype, element_type(out_dtype))
+    type = accumulator_type(input.dtype, other.dtype, element_type(out_dtype))
     if input_precision is not None and allow_tf32 is not None:
         raise CompilationError("Only one of input_precision and allow_tf32 can be specified")
     precision = input_precision_of(

@@ -55,6 +55,11 @@ def _eviction(policy: str | None) -> str:
     return choice(policy or "", _EVICTION_POLICIES, "eviction_policy").replace("evict_normal", "")
 
 
+def load_advice(cache_modifier: str | None, eviction_policy: str | None) -> tuple[str, str]:
+    cache = choice(cache_modifier or "", ("", ".ca", ".cg", ".cv"), "a load's cache_modifier")
+    return cache, _eviction(eviction_policy)
+
+
 def _refuse(reason: str, **arguments: Any) -> None:
     for name, value in arguments.items():
         if value is not None and not (isinstance(value, str | tuple | list) and not value):
@@ -85,10 +90,10 @@ def load(
         if mask is None:
             _refuse("cannot be provided without `mask`", other=other)
     access = Access("tl.load", pointer, mask, *([] if other is None or mask is None else [other]), writes=False)
-    cache = choice(cache_modifier or "", ("", ".ca", ".cg", ".cv"), "a load's cache_modifier")
+    cache, eviction = load_advice(cache_modifier, eviction_policy)
     fill = access.data[0].handle if access.data else None
     operands = access.pointer.handle, access.mask_handle, fill
-    return access.read(ir.Load(*operands, bool(volatile), cache=cache, eviction=_eviction(eviction_policy)))
+    return access.read(ir.Load(*operands, bool(volatile), cache=cache, eviction=eviction))
 
 
 @method

@@ -60,16 +60,20 @@ class OutsideKernelError(CompilationError, ValueError, RuntimeError):
     """Something that builds a kernel was called from ordinary Python."""
 
 
+def outside_kernel(name: str) -> OutsideKernelError:
+    return OutsideKernelError(
+        f"{name} can only be called inside a kernel, not outside of JIT functions",
+        hint="Did you forget to add @triton.jit ? A kernel is launched as kernel[grid](...)",
+    )
+
+
 def builtin(function: F) -> F:
     """Mark a function that kernels may call. It gets compile-time arguments as plain Python values."""
 
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
         if _current.get() is None:
-            raise OutsideKernelError(
-                f"{function.__name__} can only be called inside a kernel, not outside of JIT functions",
-                hint="Did you forget to add @triton.jit ? Launch the kernel as kernel[grid](...)",
-            )
+            raise outside_kernel(function.__name__)
         if kwargs:
             kwargs = {k: v.value if type(v) is constexpr else v for k, v in kwargs.items() if k not in CONTEXT_KEYWORDS}
         return function(*[arg.value if type(arg) is constexpr else arg for arg in args], **kwargs)

@@ -1,0 +1,5 @@
+"""Libraries of functions."""
+
+from tegula.language.extra import libdevice
+
+__all__ = ["libdevice"]
