@@ -33,6 +33,10 @@ def evaluate_function(op: Math, arguments: list[Array]) -> Array:
         return np.array(values, result_type).reshape(np.shape(arguments[0]))
 
 
+def is_vectorised(name: str) -> bool:
+    return name in _IN_OWN_TYPE or name in _IN_WIDER_TYPE
+
+
 def _round_half_away(x: Array) -> Array:
     whole = np.trunc(x)
     return np.copysign(np.where(np.abs(x - whole) >= 0.5, np.abs(whole) + 1, whole), x)

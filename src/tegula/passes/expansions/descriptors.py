@@ -7,18 +7,15 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from tegula import ir
-from tegula.errors import CompilationError
-from tegula.ir import Block, Builder, DescriptorType, Kernel, MakeDescriptor, Op, Value, f32, i64
+from tegula.ir import Block, Builder, Kernel, MakeDescriptor, Op, Value, f32, i64
 from tegula.ir.ops.memory import DescriptorAccess
-from tegula.ir.rewriting import find_users, replace_uses, rewrite
+from tegula.ir.rewriting import find_users, rewrite
 from tegula.ir.types import integer_type
 from tegula.passes.expansions.lanes import largest
 
 
 def expand_descriptors(kernel: Kernel, keeps: Callable[[Op], bool]) -> None:
     expanded = {access for access in kernel.walk(DescriptorAccess) if not keeps(access)}
-    if any(not isinstance(access.descriptor.producer, MakeDescriptor) for access in expanded):
-        _carry_fields(kernel)
     rewrite(kernel.body, lambda op, builder: _expand_access(op, builder) if op in expanded else None)
     users = find_users(kernel.body)
 
@@ -46,7 +43,7 @@ def _addresses(made: MakeDescriptor, offsets: list[Value], builder: Builder) -> 
 def _expand_access(access: Op, builder: Builder) -> Sequence[Value]:
     assert isinstance(access, DescriptorAccess)
     made = access.descriptor.producer
-    assert isinstance(made, MakeDescriptor)
+    assert isinstance(made, MakeDescriptor)  # The front end passes no descriptor through control flow.
     pointers, mask = _addresses(made, access.offsets, builder)
     if isinstance(access, ir.DescriptorLoad):
         padding = None
@@ -86,62 +83,3 @@ def _reduce_by_exchange(store: ir.DescriptorStore, base: Value, pointers: Value,
 
 def _view(builder: Builder, value: Value, element: ir.Element) -> Value:
     return builder.emit(ir.Bitcast(value, element))
-
-
-def _carry_fields(kernel: Kernel) -> None:
-    """Make branches and loops hand on a descriptor's fields instead, and make the descriptor anew from them."""
-    replacements: dict[Value, Value] = {}
-
-    def maker(descriptor: Value) -> MakeDescriptor:
-        made = replacements.get(descriptor, descriptor).producer
-        assert isinstance(made, MakeDescriptor)
-        return made
-
-    def taken_apart(values: list[Value], models: Sequence[Value], op: Op) -> list[Value]:
-        flat: list[Value] = []
-        for value, model in zip(values, models):
-            if not isinstance(value.type, DescriptorType):
-                flat.append(value)
-            elif maker(value).padding == maker(model).padding:
-                flat += maker(value).operands
-            else:
-                raise CompilationError("a descriptor's padding must not depend on the path taken", location=op.location)
-        return flat
-
-    def put_together(values: Sequence[Value], models: Sequence[Value], builder: Builder) -> list[Value]:
-        """The values that take the place of `values`, which are results or a block's arguments."""
-        flat: list[Value] = []
-        for value, model in zip(values, models):
-            if not isinstance(value.type, DescriptorType):
-                flat.append(value)
-                continue
-            base, *numbers = fields = [Value(field.type, value.producer) for field in maker(model).operands]
-            rank, padding = value.type.rank, maker(model).padding
-            made = MakeDescriptor(base, numbers[:rank], numbers[rank:], value.shape, padding)
-            (replacements[value],) = builder.append(made, [value.type])
-            flat += fields
-        return flat
-
-    def visit(block: Block, prelude: Sequence[Op] = ()) -> None:
-        ops, block.ops = block.ops, list(prelude)
-        for op in ops:
-            block.ops.append(op)
-            if isinstance(op, ir.For | ir.While):
-                models = op.initial
-                for inner in op.blocks:
-                    start, builder = len(inner.arguments) - len(models), Builder(Block(), op.location)
-                    inner.arguments[start:] = put_together(inner.arguments[start:], models, builder)
-                    visit(inner, builder.block.ops)
-                op.initial, op.body.yields = (taken_apart(values, models, op) for values in (models, op.body.yields))
-            else:
-                for inner in op.blocks:
-                    visit(inner)
-                if not isinstance(op, ir.If):
-                    continue
-                models = op.then.yields
-                for inner in op.blocks:
-                    inner.yields = taken_apart(inner.yields, models, op)
-            op.results = tuple(put_together(op.results, models, Builder(block, op.location)))
-
-    visit(kernel.body)
-    replace_uses(kernel.body, replacements)

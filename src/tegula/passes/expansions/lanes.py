@@ -1,8 +1,8 @@
 """The notation that elementwise expansions are written in.
 
 A `Lane` stands for every element of a tile at once, and its operators append ops. Nothing is promoted: a Python
-number takes the type of the lane beside it. `a * b + c` on floats always becomes one `Fma`, which leaves a target
-nothing to contract, so an expansion gives the same bits everywhere.
+number takes the type of the lane beside it. `a * b + c` on floats always becomes one `Fma` (of two products, the left
+one is fused). That leaves a target nothing to contract, so an expansion gives the same bits everywhere.
 """
 
 from __future__ import annotations

@@ -70,7 +70,7 @@ def long_log(x: Lane) -> Pair:
     twice = f + f
     inverse = 1 / (f + 2)
     s = rounded_product(twice, inverse)
-    s_low = ((f - s) * 2 - s * f) * inverse
+    s_low = fma(-s, f, (f - s) * 2) * inverse
     square = exact_product(s, s)
     twelfth = Pair.constant("1/12", x)
     series = ordered_sum(twelfth.high, square.high * polynomial(square.high, "long_log") + twelfth.low)
