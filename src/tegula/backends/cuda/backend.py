@@ -41,13 +41,9 @@ def compile_to_ptx(kernel: ir.Kernel, options: Options, capability: int = 90, sp
         "conditions": [host_expression(kernel, condition) for condition in decided.conditions],
         "tensor_maps": generated.tensor_maps,
         "scratch": generated.global_scratch,
-    }
-    metadata = {
-        "shared": generated.shared_bytes,
-        "parameters": generated.parameter_types,
-        "entries": [entry],
         "speculative": decided.speculative,
         "disjoint": [list(pair) for pair in decided.disjoint],
         "resident": decided.resident,
     }
+    metadata = {"shared": generated.shared_bytes, "parameters": generated.parameter_types, "entries": [entry]}
     return Artifact(kernel.name, {"ptx": generated.text.encode(), "ir": ir.format_kernel(kernel).encode()}, metadata)

@@ -54,6 +54,15 @@ class MBarrierExpect(MBarrierOp):
     predicate: Value | None = None
 
 
+@op("mbarrier_complete")
+class MBarrierComplete(MBarrierOp):
+    """Count `nbytes` as copied, once the whole partition has got here: its plain stores stand in for a bulk copy."""
+
+    barrier: Value
+    nbytes: int
+    predicate: Value | None = None
+
+
 @op("mbarrier_arrive")
 class MBarrierArrive(MBarrierOp):
     """Arrive `count` times, once the whole partition has got here. `block` is the rank of another block to do it in."""

@@ -1,4 +1,4 @@
-"""Gives every allocation, a user's or the compiler's, its place in shared memory. Those never live at once may share."""
+"""Gives every allocation, a user's or the compiler's, its place in shared memory. Lives that do not meet share."""
 
 from __future__ import annotations
 

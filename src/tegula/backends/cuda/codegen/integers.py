@@ -172,7 +172,9 @@ def index(code: Assembly, pointer: Operand, position: Operand, size: int) -> Ope
     if register and not 0 <= steps < _LARGEST_FOLDED_INDEX:
         register, steps = code.text(position), 0
     if register:
-        base = code.compute("mad.wide.s32", 64, register, size, base or 0)
+        # The assembler makes one instruction of these two, but three of a `mad.wide` that several pointers share.
+        scaled = code.compute("mul.wide.s32", 64, register, size)
+        base = code.compute("add.s64", 64, base, scaled) if base else scaled
     return _joined(base, offset + steps * size, 64)
 
 

@@ -82,6 +82,16 @@ def _expect(emitter: Emitter, op: ir.MBarrierExpect) -> None:
     emitter.code.effect(f"mbarrier.arrive.expect_tx.shared.b64 _, {place}, {op.nbytes}", guard)
 
 
+@lowers(ir.MBarrierComplete)
+def _complete(emitter: Emitter, op: ir.MBarrierComplete) -> None:
+    emitter.require_hopper("an asynchronous store")
+    place, guard = _place(emitter, op.barrier), _where(emitter, emitter.leader, op.predicate)
+    emitter.code.effect(PROXY_FENCE)
+    emitter.synchronize()
+    emitter.code.effect("fence.acq_rel.cta", guard)  # The instruction itself is relaxed.
+    emitter.code.effect(f"mbarrier.complete_tx.shared.b64 {place}, {op.nbytes}", guard)
+
+
 @lowers(ir.MBarrierArrive)
 def _arrive(emitter: Emitter, op: ir.MBarrierArrive) -> None:
     code, place, space = emitter.code, _place(emitter, op.barrier), "shared"

@@ -195,7 +195,7 @@ def _receive(emitter: Emitter, value: Value, parcel: Allocation, number: int) ->
 
 
 def _register_budgets(emitter: Emitter, op: ir.WarpSpecialize, workers: list[Partition]) -> dict[int, int]:
-    """The registers per thread for the program's own warps (key 0) and for each warpgroup of workers (its first warp)."""
+    """Registers per thread for the program's own warps (key 0) and each warpgroup of workers (its first warp)."""
     own, at_entry = emitter.options.num_warps, emitter.needs.registers
     if not op.worker_registers or own % WARPGROUP or at_entry is None or emitter.capability < 90:
         return {}
