@@ -9,6 +9,7 @@ import numpy as np
 
 import tegula
 from tegula import TensorDescriptor
+from tegula.backends.cuda.host.simulated import SimulatorBackend
 from tegula.backends.interpreter import InterpreterBackend
 from tegula.ir.parser import parse_kernel
 from tegula.ir.printer import format_kernel
@@ -33,7 +34,8 @@ class CleanedInterpreter(InterpreterBackend):
         return super().compile(kernel, options)
 
 
-CLEANED = CleanedInterpreter()
+# What to give `tegula.target` where it is not the name. For `cuda`, the arguments decide.
+BACK_ENDS = {"cleanup": CleanedInterpreter(), "sm_80": SimulatorBackend(80), "cuda": "cpu"}
 
 
 @dataclass
@@ -102,8 +104,8 @@ def execute(case, kernel, contents, name):
             arguments.append(TensorDescriptor(arrays[key], value.sizes, value.strides, value.block))
         else:
             arguments.append(arrays.get(key, value))
-    target = Target(name)
-    with tegula.target({"cleanup": CLEANED, "cuda": "cpu"}.get(name, name)):
+    target = Target("simulator" if name == "sm_80" else name)
+    with tegula.target(BACK_ENDS.get(name, name)):
         compiled = target.launch(kernel[case.grid], *arguments, THREADS=target.has_threads, **case.options)
     return arrays, compiled
 

@@ -77,7 +77,10 @@ def _find_barrier(barrier: Value, program: Program) -> _Barrier:
 
 
 def _signal(
-    op: ir.MBarrierExpect | ir.MBarrierArrive | ir.BulkLoad, program: Program, arrivals: int, nbytes: int
+    op: ir.MBarrierExpect | ir.MBarrierArrive | ir.MBarrierComplete | ir.BulkLoad,
+    program: Program,
+    arrivals: int,
+    nbytes: int,
 ) -> None:
     if not program.holds(op.predicate):
         return
@@ -141,6 +144,7 @@ BUFFER_RULES: dict[type[ir.Op], Rule] = {
     ir.MBarrierInvalidate: lambda op, at: at.barriers.pop(at[op.barrier].ctypes.data, None),
     ir.MBarrierExpect: lambda op, at: _signal(op, at, 1, op.nbytes),
     ir.MBarrierArrive: lambda op, at: _signal(op, at, op.count, 0),
+    ir.MBarrierComplete: lambda op, at: _signal(op, at, 0, -op.nbytes),
     ir.AsyncCopy: lambda op, at: _fill(op.buffer, load(at.memory, op.buffer.element, at[op.pointer], at[op.mask]), at),
     ir.AsyncArrive: _arrive_after_copies,
     ir.BulkLoad: _bulk_load,
