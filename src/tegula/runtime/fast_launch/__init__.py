@@ -51,7 +51,7 @@ class FastLauncher:
     ) -> None:
         """Launch `kernel` for calls like this one, which has just succeeded, as long as `guards` hold."""
         from tegula.runtime.fast_launch.builtin import make_launcher
-        from tegula.runtime.fast_launch.endings import write_recipe
+        from tegula.runtime.fast_launch.lessons import write_recipe
 
         recipe = write_recipe(parameters, args, kwargs, kernel, device, guards)
         has_room = len(self._recipes) < MOST_RECIPES

@@ -1,6 +1,6 @@
 """Generates `launch(grid, *args, **kwargs)`, a built-in function that follows recipes.
 
-Its `self` is a pair: a list of `(address of a Recipe, what keeps it alive)`, and the function for calls that match none.
+Its `self` is a pair: a list of `(address of a Recipe, what keeps it alive)`, and the slow path for other calls.
 It reaches Python only through the C API's functions, and through an object's type pointer.
 """
 
@@ -127,6 +127,17 @@ class _StepEmitter:
 
     def call(self) -> None:
         self._produce(self.f.call("ptr", "PyObject_CallObject", self.step["first"], self.step["second"]))
+
+    def slot_bytes(self) -> None:
+        f, count, gathered = self.f, self.step["number"], self.f.alloca(8 * MOST_SLOTS)
+        positions = f.call("ptr", "PyBytes_AsString", self.step["first"])
+        with f.loop(0, count) as loop:
+            slot = f.offset(f["slots"], f.load("i64", f.offset(positions, loop.index, "i64")), "i64")
+            f.store(f.load("i64", slot), f.offset(gathered, loop.index, "i64"))
+        self._produce(f.call("ptr", "PyBytes_FromStringAndSize", gathered, f.multiply(count, 8)))
+
+    def look_up(self) -> None:
+        self._produce(self.f.call("ptr", "PyObject_GetItem", self.step["first"], self.source))
 
     def integer(self) -> None:
         f = self.f

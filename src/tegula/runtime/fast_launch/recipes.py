@@ -1,9 +1,10 @@
-"""Writes the recipe for a launch that has just succeeded: steps that pass only for calls that would run the same code."""
+"""Writes the recipe for a launch that has just succeeded: steps that only calls of the same form pass."""
 
 from __future__ import annotations
 
 import ctypes
 import sys
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -29,6 +30,9 @@ class RecipeWriter:
         self._steps: list[Step] = []
         self._registers = 1 + len(args) + len(kwargs)
         self.slot_count = 0
+        self._launch = Launch()
+        self.values = self._launch.values  # What this call puts in the slots.
+        self.arrays: dict[int, int] = {}  # The register of the array behind each slot that has one.
 
     # Single steps
 
@@ -45,12 +49,21 @@ class RecipeWriter:
         self.slot_count += 1
 
     def watch(self, namespace: Mapping[Any, Any], key: Any, value: Any) -> None:
-        if type(namespace) is not dict:
+        if isinstance(namespace, ChainMap):
+            first = namespace.maps[0]
+            self.watch(first, key, value if key in first else None)
+            if key not in first and len(namespace.maps) > 1:
+                self.watch(namespace.parents, key, value)
+        elif type(namespace) is dict:
+            self.step(Kind.HOLDS, first=namespace, second=key, third=value)
+        else:
             raise UnusualError
-        self.step(Kind.HOLDS, first=namespace, second=key, third=value)
 
     def attribute(self, source: int, name: str) -> int:
         return self.produce(Kind.ATTRIBUTE, source, first=sys.intern(name))
+
+    def method(self, source: int, name: str) -> int:
+        return self.produce(Kind.METHOD, source, first=sys.intern(name))
 
     def _items(self, source: int, value: Sequence[Any]) -> list[int]:
         self.step(Kind.HAS_TYPE, source, first=type(value))
@@ -61,7 +74,7 @@ class RecipeWriter:
 
     def add_arguments(self, parameters: Sequence[KernelParam]) -> None:
         names = [*(parameter.name for parameter in parameters[: len(self._args)]), *self._kwargs]
-        given = {name: pair for name, pair in zip(names, enumerate([*self._args, *self._kwargs.values()], 1))}
+        given = dict(zip(names, enumerate([*self._args, *self._kwargs.values()], 1)))
         self._names = tuple(names)
         self._template = {each.name: None if each.name in given else each.default for each in parameters}
         self._template.update(dict.fromkeys(self._kwargs))
@@ -79,7 +92,7 @@ class RecipeWriter:
                     self._constant(*given[parameter.name])
         for parameter in run_time:
             source, value = given[parameter.name]
-            self._argument(source, value, specialize("", [parameter], [value], Launch())[0], parameter)
+            self._argument(source, value, specialize("", [parameter], [value], self._launch)[0], parameter)
 
     def _argument(self, source: int, value: Any, form: Form, parameter: KernelParam) -> None:
         match form:
@@ -146,6 +159,7 @@ class RecipeWriter:
         if device != self._device:
             raise UnusualError
         alignment = {**alignment, "zero_bits": alignment["zero_bits"] | arrays.ELEMENT_SIZES[element] - 1}
+        self.arrays[self.slot_count] = source
         self.step(Kind.HAS_TYPE, source, first=type(array))
         self.step(Kind.EQUALS, self.attribute(source, "dtype"), first=array.dtype)
         if not is_tensor:
@@ -155,8 +169,8 @@ class RecipeWriter:
             return
         self.step(Kind.IS, self.attribute(source, "is_cpu" if device == arrays.HOST else "is_cuda"), first=True)
         if device != arrays.HOST:
-            self.step(Kind.EQUALS, self.produce(Kind.METHOD, source, first=sys.intern("get_device")), first=device)
-        self.fill(Kind.INTEGER, self.produce(Kind.METHOD, source, first=sys.intern("data_ptr")), **alignment)
+            self.step(Kind.EQUALS, self.method(source, "get_device"), first=device)
+        self.fill(Kind.INTEGER, self.method(source, "data_ptr"), **alignment)
 
     def _descriptor(self, source: int, descriptor: Any, element: str) -> None:
         """The limits are those of `TensorDescriptor.validate`."""

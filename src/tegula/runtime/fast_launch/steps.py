@@ -28,13 +28,15 @@ class Kind(IntEnum):
     METHOD = 8  # `getattr(source, first)()`
     ITEM = 9  # `source[number]`
     CALL = 10  # `first(*second)`
+    SLOT_BYTES = 11  # The bytes of `number` slots, whose positions `first` holds as 64-bit integers.
+    LOOK_UP = 12  # `first[source]`
     # These fill slot `number`. Integers and addresses must pass the step's limits.
-    INTEGER = 11
-    FLOAT = 12
-    DOUBLE = 13
-    BUFFER = 14  # The address of a buffer that can be had with `flags`.
+    INTEGER = 13
+    FLOAT = 14
+    DOUBLE = 15
+    BUFFER = 16  # The address of a buffer that can be had with `flags`.
     # Call `first` if it has not been called for `number` nanoseconds.
-    NOW_AND_THEN = 15
+    NOW_AND_THEN = 17
 
 
 class Step(ctypes.Structure):

@@ -13,7 +13,7 @@ from tegula import ir
 from tegula.backends.base import Artifact, Grid, Region
 from tegula.backends.cuda.host import assembler, driver, scratch, tensor_maps
 from tegula.backends.cuda.host.driver import Attribute
-from tegula.backends.cuda.host.launching import SLOT_BYTES, Entry, PtxBackend, PtxExecutable
+from tegula.backends.cuda.host.launching import SLOT_BYTES, PtxBackend, PtxExecutable
 from tegula.errors import LaunchError, OutOfResources
 from tegula.options import Options
 
@@ -29,7 +29,9 @@ _INVALID_PTX = 218
 _PORTABLE_CLUSTER = 8
 
 
-class _LaunchConfig(ctypes.Structure):
+class LaunchConfig(ctypes.Structure):
+    """`CUlaunchConfig`."""
+
     _fields_ = (
         ("grid", c_uint * 3),
         ("block", c_uint * 3),
@@ -96,17 +98,17 @@ class GpuExecutable(PtxExecutable):
 
     def __init__(self, artifact: Artifact, backend: PtxBackend) -> None:
         super().__init__(artifact, backend)
-        self.wants_regions = any(entry.disjoint for entry in self.entries)
+        self.wants_regions = bool(self.entry.disjoint)
         options = artifact.metadata["options"]
         wanted = {_COOPERATIVE: options["launch_cooperative_grid"], _PROGRAMMATIC_SERIALIZATION: options["launch_pdl"]}
         self.launch_attributes = [struct.pack("<i4xi60x", name, 1) for name, is_on in wanted.items() if is_on]
-        self._functions: dict[int, dict[str, int]] = {}  # By context, then by entry.
-        self._spare: dict[str, list[_Parameters]] = {entry.name: [] for entry in self.entries}
+        self._functions: dict[int, int] = {}  # By context.
+        self._spare: list[_Parameters] = []
         with driver.OnDevice(driver.current_device()):
-            first = self.function(self.entries[0])
-            self.thread_limit = driver.ask("cuFuncGetAttribute", _MAX_THREADS, first)
-            self.registers = driver.ask("cuFuncGetAttribute", _REGISTERS, first)
-            self.spills = driver.ask("cuFuncGetAttribute", _LOCAL_BYTES, first) // 4
+            function = self.function()
+            self.thread_limit = driver.ask("cuFuncGetAttribute", _MAX_THREADS, function)
+            self.registers = driver.ask("cuFuncGetAttribute", _REGISTERS, function)
+            self.spills = driver.ask("cuFuncGetAttribute", _LOCAL_BYTES, function) // 4
 
     def multiprocessors(self) -> int:
         return driver.attribute(driver.ask("cuCtxGetDevice"), Attribute.MULTIPROCESSOR_COUNT)
@@ -114,13 +116,12 @@ class GpuExecutable(PtxExecutable):
     def encode(self, tensor: tensor_maps.TensorMap) -> bytes:
         return tensor_maps.encode_for_gpu(tensor)
 
-    def function(self, entry: Entry) -> int:
+    def function(self) -> int:
         """The entry's `CUfunction` in the current context."""
         context = driver.current_context()
         if context not in self._functions:
-            module = self._load_module()
-            self._functions[context] = {each.name: self._load_function(module, each) for each in self.entries}
-        return self._functions[context][entry.name]
+            self._functions[context] = self._load_function(self._load_module())
+        return self._functions[context]
 
     def _load_module(self) -> int:
         module, files, name = c_void_p(), self.artifact.files, self.artifact.name
@@ -137,8 +138,8 @@ class GpuExecutable(PtxExecutable):
             raise driver.failure(code, f"to load the kernel {name}")
         return module.value or 0
 
-    def _load_function(self, module: int, entry: Entry) -> int:
-        doing = f"to load the kernel {self.artifact.name}"
+    def _load_function(self, module: int) -> int:
+        entry, doing = self.entry, f"to load the kernel {self.artifact.name}"
         function = driver.ask("cuModuleGetFunction", module, entry.name.encode(), kind=c_void_p, doing=doing)
         shared_limit = driver.attribute(driver.ask("cuCtxGetDevice"), Attribute.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
         if entry.shared > shared_limit:
@@ -152,26 +153,26 @@ class GpuExecutable(PtxExecutable):
             driver.call("cuFuncSetAttribute", function, _LARGE_CLUSTERS, 1, doing=doing)
         return function
 
-    def run(
-        self, entry: Entry, blocks: Grid, slots: bytes, maps: list[bytes], stream: int, regions: Sequence[Region]
-    ) -> None:
-        if not entry.scratch:
-            self._enqueue(entry, blocks, b"".join([slots, *maps]), stream)
-            return
-        with scratch.borrowed(entry.scratch * math.prod(blocks), stream) as address:
-            self._enqueue(entry, blocks, b"".join([slots, *maps, address.to_bytes(SLOT_BYTES, "little")]), stream)
+    def launch_config(self, blocks: Grid, stream: int) -> LaunchConfig:
+        entry, attributes = self.entry, self.launch_attributes
+        return LaunchConfig(blocks, (entry.threads, 1, 1), entry.shared, stream, b"".join(attributes), len(attributes))
 
-    def _enqueue(self, entry: Entry, blocks: Grid, data: bytes, stream: int) -> None:
-        function, spare = self.function(entry), self._spare[entry.name]
+    def run(self, blocks: Grid, slots: bytes, maps: list[bytes], stream: int, regions: Sequence[Region]) -> None:
+        if not self.entry.scratch:
+            self._enqueue(blocks, b"".join([slots, *maps]), stream)
+            return
+        with scratch.borrowed(self.entry.scratch * math.prod(blocks), stream) as address:
+            self._enqueue(blocks, b"".join([slots, *maps, address.to_bytes(SLOT_BYTES, "little")]), stream)
+
+    def _enqueue(self, blocks: Grid, data: bytes, stream: int) -> None:
+        entry, function, spare = self.entry, self.function(), self._spare
         try:
             parameters = spare.pop()  # The driver call releases the GIL, so each thread needs room of its own.
         except IndexError:
             parameters = _Parameters(len(self.parameter_types), len(entry.tensor_maps))
         parameters.room[: len(data)] = data
-        if attributes := self.launch_attributes:
-            config = _LaunchConfig(
-                blocks, (entry.threads, 1, 1), entry.shared, stream, b"".join(attributes), len(attributes)
-            )
+        if self.launch_attributes:
+            config = self.launch_config(blocks, stream)
             code = driver.function("cuLaunchKernelEx")(byref(config), function, parameters.pointers, None)
         else:
             launch = driver.function("cuLaunchKernel")

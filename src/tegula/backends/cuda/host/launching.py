@@ -1,4 +1,4 @@
-"""What launching PTX takes on a GPU and in the simulator alike: choosing an entry and making its parameters."""
+"""What launching PTX takes on a GPU and in the simulator alike: testing its conditions and making its parameters."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import dataclasses
 import math
 import struct
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from tegula import disk_cache, ir
 from tegula.backends import storage
@@ -45,29 +45,29 @@ class PtxBackend(Backend):
         return artifact
 
 
-class Entry:
-    """One `.entry` of a module, and what it needs of a launch."""
+class Entry(NamedTuple):
+    """The module's `.entry`, and what it needs of a launch."""
 
-    def __init__(self, metadata: Mapping[str, Any]) -> None:
-        self.name: str = metadata["name"]
-        self.threads: int = metadata["threads"]
-        self.shared: int = metadata["shared"]
-        self.cluster: int = metadata.get("cluster", 1)  # Blocks for each program.
-        self.scratch: int = metadata.get("scratch", 0)  # Bytes of global memory for each block.
-        self.resident: int = metadata.get("resident", 0)  # If not 0, blocks for each multiprocessor share the grid.
-        self.speculative: bool = metadata.get("speculative", False)
-        self.conditions: list[expressions.Expression] = metadata.get("conditions", [])
-        self.disjoint: list[list[int]] = metadata.get("disjoint", [])
-        self.tensor_maps: list[dict[str, Any]] = metadata.get("tensor_maps", [])
-        self.inputs = sorted(expressions.parameters_in([self.conditions, self.tensor_maps]))
-        self.prepared: dict[tuple[int | float, ...], list[bytes] | None] = {}
+    name: str
+    threads: int
+    shared: int
+    cluster: int  # Blocks for each program.
+    scratch: int  # Bytes of global memory for each block.
+    resident: int  # If not 0, this many blocks on each multiprocessor share the grid, which is passed as parameters.
+    speculative: bool  # Whether general code can be compiled for the launches that fail what follows.
+    conditions: list[expressions.Expression]
+    disjoint: list[list[int]]  # Pairs of pointer parameters whose storage must not overlap.
+    tensor_maps: list[dict[str, Any]]
 
 
 class PtxExecutable(Executable):
     def __init__(self, artifact: Artifact, backend: PtxBackend) -> None:
         self.artifact, self.backend = artifact, backend
-        self.entries = [Entry(metadata) for metadata in artifact.metadata["entries"]]
-        self.parameter_types: list[str] = artifact.metadata["parameters"]
+        facts = {**artifact.metadata, **artifact.metadata["entries"][0]}
+        self.entry = Entry(*(facts[name] for name in Entry._fields))
+        self.parameter_types: list[str] = facts["parameters"]
+        self.inputs = sorted(expressions.parameters_in([self.entry.conditions, self.entry.tensor_maps]))
+        self._prepared: dict[tuple[int | float, ...], list[bytes] | None] = {}
         codes = [{"f32": "f4x", "f64": "d"}.get(kind, "q") for kind in self.parameter_types]
         self._slots = struct.Struct(f"<{''.join(codes)}")
 
@@ -78,53 +78,48 @@ class PtxExecutable(Executable):
     def encode(self, tensor: tensor_maps.TensorMap) -> bytes: ...
 
     @abstractmethod
-    def run(
-        self, entry: Entry, blocks: Grid, slots: bytes, maps: list[bytes], stream: int, regions: Sequence[Region]
-    ) -> None:
+    def run(self, blocks: Grid, slots: bytes, maps: list[bytes], stream: int, regions: Sequence[Region]) -> None:
         """`slots` has `SLOT_BYTES` for each parameter, whose own bytes come first."""
 
     def launch(self, grid: Grid, arguments: Sequence[int | float], stream: int, regions: Sequence[Region]) -> None:
-        if grid[1] > GRID_LIMITS[1] or grid[2] > GRID_LIMITS[2]:
-            raise self._too_large(grid)
-        for entry in self.entries:
-            values = [*arguments, *grid] if entry.resident else arguments
-            maps = self._prepare(entry, values) if entry.conditions or entry.tensor_maps else []
-            if maps is None or not all(_apart(values[a], values[b], regions) for a, b in entry.disjoint):
-                continue
-            x, y, z = grid
-            if entry.resident:
-                if x * y * z > GRID_LIMITS[0]:
-                    raise self._too_large(grid)
-                x, y, z = min(x * y * z, max(1, entry.resident * self.multiprocessors() // entry.cluster)), 1, 1
-            if x * entry.cluster > GRID_LIMITS[0]:
-                raise self._too_large(grid)
-            self.run(entry, (x * entry.cluster, y, z), self._pack(values), maps, stream, regions)
+        entry, (x, y, z) = self.entry, grid
+        values = [*arguments, *grid] if entry.resident else arguments
+        maps = self.prepare(values) if entry.conditions or entry.tensor_maps else []
+        overlaps = not all(_apart(values[a], values[b], regions) for a, b in entry.disjoint)
+        if x * entry.cluster > GRID_LIMITS[0] or y > GRID_LIMITS[1] or z > GRID_LIMITS[2]:
+            raise LaunchError(f"the grid {grid} of {self.artifact.name} is too large: a GPU's limit is {GRID_LIMITS}")
+        if maps is None or overlaps or (entry.resident and x * y * z > GRID_LIMITS[0]):
+            self.general.launch(grid, arguments, stream, regions)
             return
-        self._general.launch(grid, arguments, stream, regions)
+        if entry.resident:
+            x, y, z = min(x * y * z, self.resident_clusters()), 1, 1
+        self.run((x * entry.cluster, y, z), self._pack(values), maps, stream, regions)
+
+    def resident_clusters(self) -> int:
+        return max(1, self.entry.resident * self.multiprocessors() // self.entry.cluster)
 
     @cached_property
-    def _general(self) -> Executable:
+    def general(self) -> Executable:
+        if not self.entry.speculative:
+            raise LaunchError(f"the grid of {self.artifact.name} is too large: it may have {GRID_LIMITS[0]} programs")
         return self.backend.load(self.backend.compile_general(self.artifact))
 
-    def _too_large(self, grid: Grid) -> LaunchError:
-        return LaunchError(f"the grid {grid} of {self.artifact.name} is too large: a GPU's limits are {GRID_LIMITS}")
-
-    def _prepare(self, entry: Entry, values: Sequence[int | float]) -> list[bytes] | None:
-        """The entry's tensor maps, or `None` if it does not suit these arguments."""
-        key = tuple([values[position] for position in entry.inputs])
+    def prepare(self, values: Sequence[int | float]) -> list[bytes] | None:
+        """The encoded tensor maps, or `None` if this code does not suit these arguments."""
+        entry, key = self.entry, tuple([values[position] for position in self.inputs])
         try:
-            return entry.prepared[key]
+            return self._prepared[key]
         except KeyError:
             maps = None
         if all(expressions.evaluate(condition, values) for condition in entry.conditions):
             try:
                 maps = [self.encode(tensor_maps.describe(template, values)) for template in entry.tensor_maps]
             except tensor_maps.UnmappableError as error:
-                if entry is self.entries[-1] and not entry.speculative:
+                if not entry.speculative:
                     raise LaunchError(f"a tensor descriptor of {self.artifact.name} needs {error}") from None
-        if len(entry.prepared) >= _REMEMBERED_LAUNCHES:
-            entry.prepared.clear()
-        entry.prepared[key] = maps
+        if len(self._prepared) >= _REMEMBERED_LAUNCHES:
+            self._prepared.clear()
+        self._prepared[key] = maps
         return maps
 
     def _pack(self, values: Sequence[int | float]) -> bytes:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from tegula import settings
 from tegula.backends.native import NativeExecutable, PrintSite, threads
 from tegula.runtime import knobs, targets
+from tegula.runtime.arrays import HOST
 from tegula.runtime.compiled import CompiledKernel
 from tegula.runtime.dependencies import Binding
 from tegula.runtime.fast_launch.recipes import RecipeWriter, UnusualError
@@ -28,28 +30,33 @@ def write_recipe(
 ) -> tuple[int, Any] | None:
     """The launcher's entry for calls like this one, if it can handle them."""
     executable = kernel.module
-    if (
-        executable is None
-        or executable.wants_regions
-        or knobs.runtime.launch_enter_hook
-        or knobs.runtime.launch_exit_hook
-    ):
+    if knobs.runtime.launch_enter_hook or knobs.runtime.launch_exit_hook:
         return None
-    writer = RecipeWriter(args, kwargs, device)
-    try:
-        if isinstance(executable, NativeExecutable) and type(executable).launch is NativeExecutable.launch:
-            writer.add_arguments(parameters)
-            _watch(writer, guards)
-            return _end_on_host(writer, executable, kernel)
-    except UnusualError:
-        pass
+    with suppress(UnusualError):
+        if device != HOST:
+            from tegula.backends.cuda.host.gpu import GpuExecutable
+            from tegula.runtime.fast_launch.gpu import end_on_gpu
+
+            if type(executable) is GpuExecutable and not settings.check():
+                return end_on_gpu(_begin(parameters, args, kwargs, device, guards), executable, device, kernel)
+        elif isinstance(executable, NativeExecutable) and type(executable).launch is NativeExecutable.launch:
+            return _end_on_host(_begin(parameters, args, kwargs, device, guards), executable, kernel)
     return None
 
 
-def _watch(writer: RecipeWriter, guards: Iterable[Binding]) -> None:
+def _begin(
+    parameters: Sequence[KernelParam],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    device: int,
+    guards: Iterable[Binding],
+) -> RecipeWriter:
+    writer = RecipeWriter(args, kwargs, device)
+    writer.add_arguments(parameters)
     for guard in guards:
         writer.watch(*guard)
     writer.step(Kind.CONTEXT_HOLDS, first=targets.chosen_target, second=targets.chosen_target.get())
+    return writer
 
 
 def _end_on_host(writer: RecipeWriter, executable: NativeExecutable, kernel: CompiledKernel) -> tuple[int, Any]:
