@@ -1,0 +1,1 @@
+"""The CPU back end: tile IR to loops over machine vectors, and those to LLVM."""

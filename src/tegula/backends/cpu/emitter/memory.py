@@ -1,0 +1,128 @@
+"""Vector loads and stores, with masks and scattered lanes.
+
+What the processor has no instruction for goes to one small function for each vector type. LLVM would otherwise write
+a branch for every lane of every access.
+"""
+
+from __future__ import annotations
+
+from tegula.backends.native import Processor
+from tegula.backends.native.text import (
+    Function,
+    Operand,
+    constant,
+    constant_vector,
+    element_of,
+    lanes_of,
+    suffix,
+    vector,
+    with_element,
+    zero,
+)
+
+_SIZES = {"i8": 1, "i16": 2, "i32": 4, "float": 4, "i64": 8, "double": 8, "ptr": 8}
+
+
+def _size(type: str) -> int:
+    return _SIZES[element_of(type)]
+
+
+def _has_masked_access(processor: Processor, type: str) -> bool:
+    return processor.has_avx512 or (processor.has("avx2") and _size(type) >= 4)
+
+
+def _intrinsic(f: Function, name: str, pointer: Operand, mask: Operand, data: Operand) -> Operand:
+    """One of LLVM's masked accesses. A load keeps `data` in the lanes that are off."""
+    callee = f"llvm.masked.{name}.{suffix(data.type)}.{suffix(pointer.type)}"
+    if name in ("load", "gather"):
+        return f.call(data.type, callee, pointer, mask, data)
+    return f.call("void", callee, data, pointer, mask)
+
+
+def access_vector(
+    f: Function, processor: Processor, type: str, pointer: Operand, mask: Operand | None, value: Operand | None = None
+) -> Operand:
+    """Load a vector of `type`, or store `value`."""
+    if mask is None:
+        if value is None:
+            return f.load(type, pointer)
+        f.store(value, pointer)
+        return value
+    if _has_masked_access(processor, type):
+        return _intrinsic(f, "store" if value else "load", pointer, mask, value or zero(type))
+    counting = constant_vector("i32", range(lanes_of(type)))
+    return access_lanes(f, processor, type, pointer, counting, _size(type), mask, value)
+
+
+def _addresses(f: Function, base: Operand, offsets: Operand, scale: int) -> Operand:
+    return f.offset(base, offsets, f"[{scale} x i8]")
+
+
+def access_lanes(
+    f: Function,
+    processor: Processor,
+    type: str,
+    base: Operand,
+    offsets: Operand,
+    scale: int,
+    mask: Operand | None,
+    value: Operand | None = None,
+) -> Operand:
+    """Gather a vector of `type`, or scatter `value`."""
+    lanes = lanes_of(type)
+    if mask is None:
+        everywhere = constant(vector("i1", lanes), 1)
+        return _intrinsic(
+            f, "scatter" if value else "gather", _addresses(f, base, offsets, scale), everywhere, value or zero(type)
+        )
+    bits = f.cast("zext", f.cast("bitcast", mask, f"i{lanes}"), "i64")
+    name = f"{'store' if value else 'load'}.{suffix(type)}.{suffix(offsets.type)}.{scale}"
+    arguments = {"base": base, "offsets": offsets, "bits": bits} | ({"value": value} if value else {})
+    result = "void" if value else type
+    if name not in f.module:
+        types = {key: argument.type for key, argument in arguments.items()}
+        _define(f.module.function(name, result, types, internal=True), processor, type, scale, value is not None)
+    return f.call(result, name, *arguments.values())
+
+
+def _define(f: Function, processor: Processor, type: str, scale: int, stores: bool) -> None:
+    base, offsets, bits = f["base"], f["offsets"], f["bits"]
+    value, lanes, size = f["value"] if stores else None, lanes_of(type), _size(type)
+    first, index = f.extract(offsets, 0), element_of(offsets.type)
+    steps = constant_vector(index, [lane * size // scale for lane in range(lanes)])
+    expected = f.binary("add", f.splat(first, lanes), steps)
+    matches = f.cast("bitcast", f.compare("eq", offsets, expected), f"i{lanes}")
+    fits = f.compare("slt", first, (1 << 8 * _size(index) - 1) - lanes * size)
+    together = f.binary("and", f.compare("eq", matches, -1), fits)
+
+    def mask() -> Operand:
+        return f.cast("bitcast", f.cast("trunc", bits, f"i{lanes}"), with_element(type, "i1"))
+
+    def finish(result: Operand) -> None:
+        f.ret(None if stores else result)
+
+    has_masks = _has_masked_access(processor, type)
+    near, apart = f.new_label(), f.new_label()
+    f.branch(together if has_masks else f.binary("and", together, f.compare("eq", bits, (1 << lanes) - 1)), near, apart)
+    f.begin(near)
+    finish(access_vector(f, processor, type, _addresses(f, base, first, scale), mask() if has_masks else None, value))
+    f.begin(apart)
+    if processor.has_avx512 and size >= 4:
+        name = "scatter" if stores else "gather"
+        finish(_intrinsic(f, name, _addresses(f, base, offsets, scale), mask(), value or zero(type)))
+    else:
+        finish(_one_by_one(f, type, scale, value))
+
+
+def _one_by_one(f: Function, type: str, scale: int, value: Operand | None) -> Operand:
+    """Move the live lanes between memory and a vector on the stack."""
+    offsets, lanes = f["offsets"], lanes_of(type)
+    index, element = element_of(offsets.type), element_of(type)
+    places, data = f.alloca(lanes * _size(index)), f.alloca(lanes * _size(type))
+    f.store(offsets, places)
+    f.store(value or zero(type), data)
+    with f.loop(0, lanes) as loop, f.when(f.cast("trunc", f.binary("lshr", f["bits"], loop.index), "i1")):
+        far = _addresses(f, f["base"], f.load(index, f.offset(places, loop.index, index)), scale)
+        near = f.offset(data, loop.index, element)
+        f.store(f.load(element, near if value else far), far if value else near)
+    return value or f.load(type, data)

@@ -1,0 +1,226 @@
+"""Lowers a kernel block by block: runs each block's stages, and decides which buffer each kept tile gets."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+
+from tegula import ir
+from tegula.backends.cpu.loops.code import Code, State, number_of
+from tegula.backends.cpu.lowering import dots, elements
+from tegula.backends.cpu.lowering.facts import Facts
+from tegula.backends.cpu.lowering.nests import Detour, Nest, copy_tile
+from tegula.backends.cpu.lowering.ranges import Ranges
+from tegula.backends.cpu.lowering.schedule import Stage, schedule_block
+from tegula.backends.cpu.lowering.tiles import Tiles
+from tegula.backends.native import Processor
+from tegula.ir import Value, i64
+
+
+def lower_to_loops(kernel: ir.Kernel, processor: Processor) -> None:
+    """Replace the kernel's body with loop IR."""
+    body = ir.Block.taking([argument.type for argument in kernel.body.arguments])
+    tiles = Tiles(Code(body), Facts(kernel), processor)
+    tiles.scalars.update(zip(kernel.body.arguments, body.arguments))
+    for argument, parameter in zip(body.arguments, kernel.parameters):
+        tiles.code.alignments[argument] = parameter.divisibility & -parameter.divisibility
+    _BlockLowering(tiles, kernel.body).run()
+    kernel.body = body
+
+
+class _BlockLowering:
+    """`targets` has a buffer for each tile that the block yields, and `None` for each scalar.
+
+    A tile is written straight to its target if the target's old contents are dead by then, and otherwise copied.
+    """
+
+    def __init__(self, tiles: Tiles, block: ir.Block, targets: Sequence[Value | None] | None = None) -> None:
+        self.tiles, self.code, self.block = tiles, tiles.code, block
+        self.targets = [None] * len(block.yields) if targets is None else list(targets)
+        self.reserved = set(filter(None, self.targets))
+        self.owns_arguments = targets is not None
+        held = {tiles.buffers[argument] for argument in block.arguments if argument.shape}
+        self.vacant = self.reserved - held
+        self.taken: set[Value] = set()  # By the current stage.
+        self.wishes: dict[Value, Value] = {}
+        self.loans: dict[Value, dots.Rows] = {}
+        for value, target in zip(block.yields, self.targets):
+            if target:
+                self._wish(value, target)
+
+    def _wish(self, value: Value, target: Value) -> None:
+        """Steer a tile to a buffer, and with it the tiles that it is computed from in place."""
+        while value not in self.wishes:
+            self.wishes[value] = target
+            op = value.producer
+            if isinstance(op, ir.Dot):
+                value = op.accumulator
+            elif isinstance(op, ir.For | ir.While):
+                value = op.initial[op.results.index(value)]
+
+    def run(self) -> State:
+        """Give the scalars that the block yields."""
+        for stage in schedule_block(self.block, self.tiles.facts):
+            if not self.owns_arguments:
+                stage.dying = {value: may for value, may in stage.dying.items() if value.producer}
+            ending = [self.tiles.buffers.get(value) for value in stage.dying]
+            self.taken.clear()
+            self.code.location = (stage.op or stage.ops[-1]).location
+            self._lower(stage)
+            self.vacant.update(buffer for buffer in ending if buffer in self.reserved and buffer not in self.taken)
+        self._fill_targets()
+        return [self.tiles.scalars[value] for value in self.block.yields if not value.shape]
+
+    def _fill_targets(self) -> None:
+        tiles, copies = self.tiles, []
+        for value, target in zip(self.block.yields, self.targets):
+            if target is None or (held := tiles.buffers.get(value)) is target:
+                continue
+            if held in self.reserved or (held is None and not tiles.facts.reads_no_buffer(value)):
+                # It may come from a target that another copy overwrites first.
+                value, original = Value(value.type), value
+                tiles.buffers[value] = self._copy_of(original)
+            copies.append((value, target))
+        for value, target in copies:
+            copy_tile(tiles, value, target)
+
+    # Buffers
+
+    def _reusable(self, stage: Stage, value: Value) -> Value | None:
+        buffer = self.tiles.buffers.get(value) if stage.dying.get(value) else None
+        return None if buffer in self.taken else buffer
+
+    def _buffer_for(self, value: Value, stage: Stage, inputs: Sequence[Value]) -> Value:
+        """A place for `value`, which may be that of one of `inputs` if the stage is the last to need that."""
+        storage = ir.u8 if value.element is ir.i1 else value.element
+        reusable = [buffer for one in inputs if (buffer := self._reusable(stage, one))]
+        wish = self.wishes.get(value)
+        if wish and (wish in self.vacant or wish in reusable):
+            buffer = wish
+            self.vacant.discard(wish)
+        else:
+            alike = (buffer for buffer in reusable if buffer.type.pointee == storage and buffer not in self.reserved)
+            buffer = next(alike, None) or self.code.reserve(storage, value.type.count)
+        self.taken.add(buffer)
+        return buffer
+
+    def _copy_of(self, value: Value) -> Value:
+        buffer = self.code.reserve(value.element, value.type.count)
+        copy_tile(self.tiles, value, buffer)
+        return buffer
+
+    def _buffer_of(self, value: Value) -> Value:
+        return self.tiles.buffers.get(value) or self._copy_of(value)
+
+    # Stages
+
+    def _lower(self, stage: Stage) -> None:
+        match stage.op:
+            case None if stage.is_loan:
+                (load,) = stage.ops
+                assert isinstance(load, ir.Load)
+                self.loans[load.result] = dots.borrow(
+                    self.tiles,
+                    load,
+                    lambda buffer: Nest(self.tiles, stage.shape, [load], {load.result: buffer}).build(),
+                )
+            case None:
+                self._lower_nest(stage)
+            case ir.If() as op:
+                self._lower_if(op, stage)
+            case ir.For() | ir.While() as op:
+                self._lower_loop(op, stage)
+            case ir.Dot() as op:
+                self._lower_dot(op, stage)
+            case op:
+                elements.lower_op(self.tiles, op)
+
+    def _lower_nest(self, stage: Stage) -> None:
+        tiles, store = self.tiles, stage.store
+        wished_first = sorted(stage.outputs, key=lambda value: value not in self.wishes)
+        outputs = {value: self._buffer_for(value, stage, list(stage.dying)) for value in wished_first}
+        loads = [op for op in stage.ops if isinstance(op, ir.Load)]
+        detour = None
+        if store and loads and store.pointer.type.count > 1:
+            ranges = Ranges(tiles)
+            for load in loads:
+                ranges.require_apart(load.pointer, store.pointer)
+            if number_of(ranges.holds) != 1:
+                overlaps = self.code.emit(ir.Unary("not", ranges.holds))
+                detour = Detour(overlaps, self.code.reserve(store.value.element, store.value.type.count))
+        nest = Nest(tiles, stage.shape, stage.ops, outputs, reads=stage.reads, detour=detour)
+        for op in stage.ops:
+            if isinstance(op, ir.Gather):
+                nest.space.copies[op.source, None] = self._buffer_of(op.source)
+        nest.build()
+        tiles.buffers.update(outputs)
+        if store and detour:
+            finish = copy.copy(store)
+            finish.value = Value(store.value.type)
+            tiles.buffers[finish.value] = detour.buffer
+            self.code.branch(detour.condition, lambda: Nest(tiles, stage.shape, [finish], {}).build())
+
+    def _lower_dot(self, op: ir.Dot, stage: Stage) -> None:
+        tiles, accumulator = self.tiles, op.accumulator
+        initial = None if ir.constant_of(accumulator) == 0 else self._buffer_of(accumulator)
+        output = tiles.buffers[op.result] = self._buffer_for(op.result, stage, [accumulator])
+
+        def find_rows(value: Value) -> dots.Rows:
+            return self.loans.get(value) or dots.Rows(self._buffer_of(value), self.code.number(value.shape[-1]))
+
+        dots.multiply(tiles, op, find_rows, initial, output)
+
+    # Control flow
+
+    def _bind(self, values: Sequence[Value], buffers: Sequence[Value | None], scalars: Sequence[Value]) -> None:
+        self.tiles.buffers.update({value: buffer for value, buffer in zip(values, buffers) if buffer})
+        self.tiles.scalars.update(zip((value for value in values if not value.shape), scalars, strict=True))
+
+    def _lower_if(self, op: ir.If, stage: Stage) -> None:
+        tiles = self.tiles
+        buffers = [self._buffer_for(result, stage, []) if result.shape else None for result in op.results]
+        then, otherwise = (_BlockLowering(tiles, block, buffers).run for block in op.blocks)
+        self._bind(op.results, buffers, self.code.branch(tiles.scalars[op.condition], then, otherwise))
+
+    def _lower_loop(self, op: ir.For | ir.While, stage: Stage) -> None:
+        tiles, code = self.tiles, self.code
+        buffers: list[Value | None] = []
+        for initial, result in zip(op.initial, op.results):
+            buffer = self._buffer_for(result, stage, [initial]) if result.shape else None
+            if buffer and buffer is not tiles.buffers.get(initial):
+                copy_tile(tiles, initial, buffer)
+            buffers.append(buffer)
+        scalars = [tiles.scalars[value] for value in op.initial if not value.shape]
+
+        def run_body(state: State) -> State:
+            self._bind(op.carried, buffers, state)
+            return _BlockLowering(tiles, op.body, buffers).run()
+
+        if isinstance(op, ir.While):
+            test = op.test
+
+            def run_test(state: State) -> Value:
+                self._bind(test.arguments, buffers, state)
+                return _BlockLowering(tiles, test).run()[0]
+
+            self._bind(op.results, buffers, code.repeat(scalars, run_test, run_body, hoists=False))
+            return
+        counter = op.counter
+        start, stop, step = (tiles.scalars[bound] for bound in (op.start, op.stop, op.step))
+        is_wide = counter.dtype.bits == 64
+
+        def iterate(count: Value, state: State) -> State:
+            count = code.cast(count, counter.dtype)
+            tiles.scalars[counter] = code.binary("add", start, code.binary("mul", count, step)) if is_wide else count
+            return run_body(state)
+
+        bounds = (0, self._trips(start, stop, step), 1) if is_wide else (code.cast(b, i64) for b in (start, stop, step))
+        first, last, stride = bounds
+        self._bind(op.results, buffers, code.loop(first, last, stride, scalars, iterate, hoists=False))
+
+    def _trips(self, start: Value, stop: Value, step: Value) -> Value:
+        """How often a 64-bit loop runs. Its own counter could overflow on the way past `stop`."""
+        code = self.code
+        span = code.binary("sub", code.cast(code.binary("sub", stop, start), ir.u64), 1)
+        trips = code.cast(code.binary("add", code.binary("div", span, code.cast(step, ir.u64)), 1), i64)
+        return code.select(code.compare("lt", start, stop), trips, 0)

@@ -1,0 +1,75 @@
+"""What scheduling and lowering know about a whole kernel before they start."""
+
+from __future__ import annotations
+
+from tegula import ir
+from tegula.backends.cpu.lowering.positions import VIEWS
+from tegula.ir import Value
+from tegula.passes.access import AccessAnalysis, Atom, Index, Leaf
+
+MOST_RECOMPUTED = 128  # Ops behind one free tile. The limit keeps code linear in the kernel's length.
+
+
+def atoms_of(index: Index) -> list[Atom]:
+    """The atoms of a polynomial and of those that it assumes not to wrap."""
+    parts = [index, *(narrow for narrow, _ in index.narrow)]
+    return list(dict.fromkeys(atom for part in parts for term in part.terms for atom in term.atoms))
+
+
+class Facts:
+    def __init__(self, kernel: ir.Kernel) -> None:
+        self.access = AccessAnalysis(kernel.body)
+        self.users = ir.find_users(kernel.body)
+        self._recipes: dict[Value, frozenset[ir.Op]] = {}
+        self._lookups: dict[ir.Op, list[Value]] = {}
+        for op in kernel.walk():
+            if op.results and op.results[0].shape and (recipe := self._find_recipe(op)) is not None:
+                self._recipes.update(dict.fromkeys(op.results, recipe))
+
+    def is_free(self, value: Value) -> bool:
+        """Whether a tile is cheap to compute from scalars and from the buffers of smaller tiles."""
+        return value in self._recipes
+
+    def reads_no_buffer(self, value: Value) -> bool:
+        """Whether a value is a scalar, or a free tile that scalars alone decide."""
+        if not value.shape or not self.is_free(value):
+            return not value.shape
+        return all(self.is_free(operand) or not operand.shape for op in self._recipes[value] for operand in op.operands)
+
+    def _find_recipe(self, op: ir.Op) -> frozenset[ir.Op] | None:
+        if isinstance(op, ir.Splat | ir.Broadcast):
+            return self._recipes.get(op.source, frozenset()) | {op}
+        is_lanewise = op.pure and (op.elementwise or isinstance(op, ir.Arange | ir.Join))
+        if not ((is_lanewise and not op.results[0].element.is_float) or isinstance(op, VIEWS)):
+            return None
+        operands = op.operands
+        if not all(operand in self._recipes for operand in operands):
+            return None
+        recipe = frozenset((op,)).union(*(self._recipes[operand] for operand in operands))
+        return recipe if len(recipe) <= MOST_RECOMPUTED else None
+
+    def division_of(self, atom: Atom) -> ir.Binary | None:
+        """The `//` or `%` of a free tile by one number, if that is what the atom is."""
+        op = atom.value.producer if isinstance(atom, Leaf) and self.is_free(atom.value) else None
+        if isinstance(op, ir.Binary) and op.kind in ("div", "rem") and not self.access.varying(op.right):
+            return op
+        return None
+
+    def looked_up(self, index: Index) -> list[Value]:
+        """The tiles whose elements must be read to bound `index`, even looking through divisions."""
+        found = []
+        for atom in atoms_of(index):
+            if division := self.division_of(atom):
+                if division not in self._lookups:
+                    sides = (self.access.index(side) for side in division.operands)
+                    self._lookups[division] = [leaf for side in sides for leaf in self.looked_up(side)]
+                found += self._lookups[division]
+            elif isinstance(atom, Leaf) and atom.value.shape:
+                found.append(atom.value)
+        return list(dict.fromkeys(found))
+
+    def tile_leaves(self, pointer: Value) -> list[Value] | None:
+        """The smaller tiles that bound a pointer tile's addresses; `None` if that takes reading a tile as large."""
+        base, offset = self.access.address(pointer)
+        leaves = self.looked_up(offset)
+        return None if base.value.shape or any(leaf.type.count >= pointer.type.count for leaf in leaves) else leaves

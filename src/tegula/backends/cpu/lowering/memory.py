@@ -1,0 +1,113 @@
+"""One vector's loads and stores, in the cheapest form that the pointers' closed form allows."""
+
+from __future__ import annotations
+
+from tegula import ir
+from tegula.backends.cpu.loops.code import Code, State, number_of
+from tegula.backends.cpu.loops.ops import Extract, LoadLanes, LoadVector, Pack, StoreLanes, StoreVector
+from tegula.backends.cpu.lowering.lanes import LaneArithmetic, Lanes, Ramp, Scattered, constant_step
+from tegula.ir import Value, i1, i64
+
+
+def zero(code: Code, element: ir.Element) -> Value:
+    if isinstance(element, ir.DType) and (element.is_integer or element.bits > 8):
+        return code.constant(0, element)
+    bits = code.constant(0, ir.integer_type(element.bits, True))
+    return code.emit((ir.Bitcast if isinstance(element, ir.DType) else ir.Cast)(bits, element))
+
+
+def to_storage(code: Code, value: Value) -> Value:
+    return code.cast(value, ir.u8) if value.element is i1 else value
+
+
+def read_buffer(code: Code, pointer: Value, width: int, element: ir.Element) -> Value:
+    """Elements that the nest itself may have written, so the read stays where it is."""
+    return code.cast(code.here(LoadVector(pointer, width) if width > 1 else ir.Load(pointer)), element)
+
+
+def write_buffer(code: Code, pointer: Value, value: Value) -> None:
+    code.append((StoreVector if value.shape else ir.Store)(pointer, to_storage(code, value)))
+
+
+def _live_lanes(lanes: LaneArithmetic, mask: Lanes | None) -> Value | None:
+    """The mask as a vector, or `None` if it is plainly true."""
+    return None if mask is None or (isinstance(mask, Value) and number_of(mask) == 1) else lanes.vector(mask)
+
+
+def _scattered(lanes: LaneArithmetic, pointer: Lanes) -> tuple[Value, Value, int]:
+    """A base, offsets and their scale."""
+    code = lanes.code
+    if isinstance(pointer, Value) and pointer.shape:
+        return code.cast(code.number(0), pointer.element), code.cast(pointer, i64), 1
+    base, offsets = lanes.scatter(Ramp(pointer, code.number(0)) if isinstance(pointer, Value) else pointer)
+    return base, offsets, base.type.pointee.size
+
+
+def _strided(lanes: LaneArithmetic, ramp: Ramp) -> list[Value]:
+    code, first = lanes.code, lanes.first_lane(ramp)
+    return [code.offset(first, code.binary("mul", ramp.step, lane)) for lane in range(lanes.width)]
+
+
+def load(lanes: LaneArithmetic, pointer: Lanes, mask: Lanes | None) -> Value:
+    """Masked-off lanes are zero."""
+    code, width = lanes.code, lanes.width
+    if (
+        isinstance(pointer, Value)
+        and not pointer.shape
+        and (mask is None or (isinstance(mask, Value) and not mask.shape))
+    ):
+        return code.here(ir.Load(pointer, mask if mask and number_of(mask) != 1 else None))
+    live = _live_lanes(lanes, mask)
+    step = constant_step(pointer) if isinstance(pointer, Ramp) else None
+    if not isinstance(pointer, Ramp) or (live and step != 1):
+        return code.here(LoadLanes(*_scattered(lanes, pointer), live))
+    ramp, first = pointer, lanes.first_lane(pointer)
+
+    def together(start: int = 0) -> Value:
+        return code.here(LoadVector(code.offset(first, start), width, live))
+
+    def one_by_one() -> State:
+        return [code.emit(Pack([code.here(ir.Load(address)) for address in _strided(lanes, ramp)]))]
+
+    if step == -1:
+        return code.shuffle([together(1 - width)], reversed(range(width)))
+    if step == 2:  # The second vector ends at the last element that is wanted, not past it.
+        return code.shuffle([together(), together(width - 1)], [2 * n + (2 * n >= width) for n in range(width)])
+    return code.branch(code.compare("eq", ramp.step, 1), lambda: [together()], one_by_one)[0]
+
+
+def store(lanes: LaneArithmetic, pointer: Lanes, value: Lanes, mask: Lanes | None) -> None:
+    code, width = lanes.code, lanes.width
+    live, data = _live_lanes(lanes, mask), lanes.vector(value)
+    step = constant_step(pointer) if isinstance(pointer, Ramp) else None
+    if width == 1:
+        code.append(ir.Store(lanes.vector(pointer), data, live))
+    elif not isinstance(pointer, Ramp) or (live and step != 1):
+        code.append(StoreLanes(*_scattered(lanes, pointer), data, live))
+    elif step == -1:
+        last = code.offset(lanes.first_lane(pointer), 1 - width)
+        code.append(StoreVector(last, code.shuffle([data], reversed(range(width)))))
+    else:
+        ramp = pointer
+
+        def together() -> None:
+            code.append(StoreVector(lanes.first_lane(ramp), data, live))
+
+        def one_by_one() -> None:
+            for lane, address in enumerate(_strided(lanes, ramp)):
+                code.append(ir.Store(address, code.emit(Extract(data, lane))))
+
+        code.branch(code.compare("eq", ramp.step, 1), together, one_by_one)
+
+
+def divert(lanes: LaneArithmetic, condition: Value, pointer: Lanes, row: Value) -> Lanes:
+    """`pointer`, or the same lanes of the buffer's `row` where `condition` holds."""
+    code = lanes.code
+    if isinstance(pointer, Scattered):
+        counting = code.numbers(range(lanes.width), pointer.offsets.dtype)
+        offsets = code.select(lanes.vector(condition), counting, pointer.offsets)
+        return Scattered(code.select(condition, code.offset(row, lanes.column), pointer.base), offsets)
+    start, step = pointer if isinstance(pointer, Ramp) else (pointer, code.number(0))
+    return Ramp(
+        code.select(condition, code.offset(row, lanes.origin), start), code.select(condition, code.number(1), step)
+    )

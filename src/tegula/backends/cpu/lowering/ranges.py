@@ -1,0 +1,144 @@
+"""Run-time tests on whole tiles, by interval arithmetic on the access analysis's polynomials."""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+from typing import NamedTuple
+
+from tegula import ir
+from tegula.backends.cpu.loops.code import State
+from tegula.backends.cpu.lowering.facts import atoms_of
+from tegula.backends.cpu.lowering.sweep import Sweep, for_each_element
+from tegula.backends.cpu.lowering.tiles import Tiles
+from tegula.ir import Value, i64
+from tegula.passes.access import Atom, Coordinate, Index
+
+
+class Interval(NamedTuple):
+    """Both ends are included, and are `i64`."""
+
+    low: Value
+    high: Value
+
+
+class Ranges:
+    """Builds one test. The intervals that it gives are right provided that all of `conditions` hold."""
+
+    def __init__(self, tiles: Tiles) -> None:
+        self.tiles, self.code, self.facts, self.access = tiles, tiles.code, tiles.facts, tiles.facts.access
+        self.conditions: list[Value] = []
+        self._leaves: dict[Value, Interval] = {}
+
+    @property
+    def holds(self) -> Value:
+        return self.code.all_of(self.conditions)
+
+    def require(self, predicate: ir.Predicate, left: Value, right: Value | int) -> None:
+        self.conditions.append(self.code.compare(predicate, left, right))
+
+    def scalar(self, index: Index) -> Value:
+        """The value of a polynomial that is the same in every lane."""
+        return self.interval(index, ()).low
+
+    def interval(self, index: Index, shape: ir.Shape) -> Interval:
+        code = self.code
+        for narrow, dtype in index.narrow:
+            low, high = self.interval(narrow, shape)
+            self.require("ge", low, dtype.lowest)
+            self.require("le", high, min(dtype.highest, i64.highest))
+        low = high = code.number(0)
+        for term in sorted(index.terms, key=lambda term: bool(term.varying)):
+            factor = code.number(term.factor)
+            atoms = [self._atom(atom, shape) for atom in sorted(term.atoms, key=lambda atom: bool(atom.varying))]
+            product = reduce(self._multiply, atoms, Interval(factor, factor))
+            low, high = code.binary("add", low, product.low), code.binary("add", high, product.high)
+        return Interval(low, high)
+
+    def _multiply(self, left: Interval, right: Interval) -> Interval:
+        code = self.code
+        corners = list(dict.fromkeys(code.binary("mul", a, b) for a in left for b in right))
+        return Interval(reduce(partial(code.binary, "min"), corners), reduce(partial(code.binary, "max"), corners))
+
+    def _atom(self, atom: Atom, shape: ir.Shape) -> Interval:
+        code = self.code
+        if isinstance(atom, Coordinate):
+            return Interval(code.number(0), code.number(shape[atom.axis] - 1))
+        if not atom.value.shape:
+            scalar = code.cast(self.tiles.scalars[atom.value], i64)
+            if atom.value.element is ir.u64:
+                self.require("ge", scalar, 0)
+            return Interval(scalar, scalar)
+        if atom.value not in self._leaves:
+            division = self.facts.division_of(atom)
+            self._leaves[atom.value] = self._divide(division) if division else self._extremes(atom.value)
+        return self._leaves[atom.value]
+
+    def _extremes(self, tile: Value) -> Interval:
+        code = self.code
+
+        def widen(sweep: Sweep, ends: State) -> State:
+            element = code.cast(sweep.plain(tile), i64)
+            return [code.binary("min", ends[0], element), code.binary("max", ends[1], element)]
+
+        empty = [code.number(i64.highest), code.number(i64.lowest)]
+        return Interval(*for_each_element(self.tiles, tile.shape, empty, widen))
+
+    def _sides(self, division: ir.Binary) -> tuple[Interval, Value]:
+        """A division's dividend and divisor, which must not be negative and must be positive."""
+        dividend, divisor = (
+            self.interval(self.access.index(side).fitting(side.dtype), side.shape)
+            for side in (division.left, division.right)
+        )
+        self.require("ge", dividend.low, 0)
+        self.require("gt", divisor.low, 0)
+        self.require("eq", divisor.low, divisor.high)
+        return dividend, divisor.low
+
+    def _divide(self, division: ir.Binary) -> Interval:
+        code = self.code
+        dividend, divisor = self._sides(division)
+        if division.kind == "div":
+            return Interval(*(code.binary("div", end, divisor) for end in dividend))
+        wraps = code.compare("ge", dividend.high, divisor)
+        last = code.binary("sub", divisor, 1)
+        return Interval(code.select(wraps, code.number(0), dividend.low), code.select(wraps, last, dividend.high))
+
+    def require_no_wrap(self, index: Index) -> None:
+        """Make `access.unwrapped(index)` equal `index`."""
+        for atom in atoms_of(index):
+            if (division := self.facts.division_of(atom)) and division.kind == "rem":
+                dividend, divisor = self._sides(division)
+                self.require("lt", dividend.high, divisor)
+
+    def _address(self, pointer: Value, offset: Value) -> Value:
+        base = self.tiles.scalars[self.access.address(pointer).base.value]
+        return self.code.cast(self.code.offset(base, offset), i64)
+
+    def require_apart(self, loaded: Value, stored: Value) -> None:
+        """No element that one pointer tile reads is written by the other, except perhaps in the same lane."""
+        code = self.code
+        offsets = [self.access.address(pointer).offset for pointer in (loaded, stored)]
+        starts, ends = [], []
+        for pointer, offset in zip((loaded, stored), offsets):
+            low, high = self.interval(offset, pointer.shape)
+            starts.append(self._address(pointer, low))
+            ends.append(self._address(pointer, code.binary("add", high, 1)))
+        apart = code.binary("or", code.compare("le", ends[0], starts[1]), code.compare("le", ends[1], starts[0]))
+        if loaded.shape == stored.shape and loaded.type.pointee.size == stored.type.pointee.size:
+            strides = [_distinct_strides(offset, stored.shape) for offset in offsets]
+            if strides[0] is not None and strides[0] == strides[1]:
+                apart = code.binary("or", apart, code.compare("eq", *starts))
+        self.conditions.append(apart)
+
+
+def _distinct_strides(offset: Index, shape: ir.Shape) -> list[int] | None:
+    """The strides, last axis first, if they are constants that give each lane an address of its own."""
+    strides, covered = [], 1
+    for axis, side in reversed(list(enumerate(shape))):
+        if side > 1:
+            stride = offset.stride(axis)
+            if stride is None or stride.constant is None or stride.constant < covered:
+                return None
+            strides.append(stride.constant)
+            covered = stride.constant * side
+    return strides

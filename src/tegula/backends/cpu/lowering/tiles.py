@@ -1,0 +1,41 @@
+"""Where the values of the tile IR are while a kernel is lowered."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tegula.backends.cpu.loops.code import Code
+from tegula.backends.cpu.lowering.facts import Facts
+from tegula.backends.cpu.lowering.positions import Position
+from tegula.backends.native import Processor
+from tegula.ir import Value
+
+
+class Conjunct(NamedTuple):
+    """One of the tests that a mask joins with `and`."""
+
+    test: Value
+    position: Position
+
+
+class Padding(NamedTuple):
+    """Each row of `2 ** run_bits` elements repeats one number from where all of these masks have ended."""
+
+    masks: tuple[tuple[Conjunct, ...], ...]
+    run_bits: int
+
+
+@dataclass
+class Tiles:
+    code: Code
+    facts: Facts
+    processor: Processor
+    scalars: dict[Value, Value] = field(default_factory=dict)
+    buffers: dict[Value, Value] = field(default_factory=dict)  # A pointer to each kept tile, which is row-major.
+    paddings: dict[Value, Padding] = field(default_factory=dict)
+
+    @property
+    def native_width(self) -> int:
+        """How many 32-bit lanes a register has."""
+        return self.processor.vector_bytes // 4
