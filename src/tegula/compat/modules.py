@@ -24,7 +24,7 @@ SAME = {
 }
 """These modules, and those below them, are the same objects under both names."""
 
-_LANGUAGE = "compat.core language language.compile_time language.dtypes language.tracing"
+_LANGUAGE = "compat.core language language.extensions language.compile_time language.dtypes language.tracing"
 _COMPILER = "compat.backends runtime.compiled runtime.source compat.errors errors"
 _JIT = "runtime.jit runtime.wrappers runtime.parameters language.function compat.internals"
 GATHERED = {

@@ -12,7 +12,7 @@ from tegula.errors import CompileTimeAssertionFailure, LaunchError, OutOfResourc
 from tegula.runtime import arrays, knobs, parallel, snapshots, timing, winners
 from tegula.runtime.compiled import CompiledKernel
 from tegula.runtime.config import Config
-from tegula.runtime.jit import JITFunction, KernelInterface, deferring
+from tegula.runtime.jit import JITFunction, KernelInterface, deferring, forward
 from tegula.runtime.progress import showing_progress
 from tegula.runtime.wrappers import TensorDescriptor
 
@@ -97,7 +97,7 @@ class Autotuner(KernelInterface[Any]):
         chosen = self._with_config(kwargs, config)
         if config.pre_hook is not None:
             config.pre_hook({**named, **chosen})
-        return self.fn.run(*args, **chosen)
+        return forward(self.fn, args, chosen)
 
     def _key(self, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
         """The key arguments, each array's element type, and where the kernel runs."""
@@ -211,7 +211,7 @@ class Autotuner(KernelInterface[Any]):
                 config.pre_hook(named)
             self.pre_hook(named)
             try:
-                self.fn.run(*args, **chosen)
+                forward(self.fn, args, dict(chosen))
             except BaseException as error:  # Ctrl-C too must leave the caller's arrays as they were.
                 self.post_hook(named, exception=error)
                 raise
@@ -300,7 +300,7 @@ class Heuristics(KernelInterface[Any]):
         known = dict(zip(self.arg_names, args), **kwargs)
         for name, compute in self.values.items():
             known[name] = kwargs[name] = compute(known)
-        return self.fn.run(*args, **kwargs)
+        return forward(self.fn, args, kwargs)
 
 
 def heuristics(values: Mapping[str, Callable[[Any], Any]]) -> Callable[[Any], Heuristics]:

@@ -15,6 +15,7 @@ from tegula.options import Options
 from tegula.runtime import building, knobs, targets
 from tegula.runtime.compiled import CompiledKernel
 from tegula.runtime.dependencies import Binding, Dependencies, find_dependencies
+from tegula.runtime.fast_launch import FastLauncher
 from tegula.runtime.grid import as_grid
 from tegula.runtime.launch_options import OPTION_NAMES, check_keywords, parse_options
 from tegula.runtime.parameters import Binder, KernelParam, annotated_type, is_const, make_binder
@@ -67,6 +68,7 @@ class JITFunction(TileFunction, KernelInterface[T]):
         self.used_global_vals: dict[Any, Any] = {}  # Inductor saves and restores these two around pickling.
         self._hash_lock = None
         self._repr = repr
+        self._fast = FastLauncher(self._launch)
         self.forget()
 
     def forget(self) -> None:
@@ -79,10 +81,15 @@ class JITFunction(TileFunction, KernelInterface[T]):
         """Drop the record of which launch runs which code."""
         self._choices: dict[Hashable, CompiledKernel] = {}
         self._guards: Sequence[Binding] = ()  # The choices stand while all of these hold.
+        self._fast.forget()
 
     def __getstate__(self) -> dict[str, Any]:
-        transient = {"_builds": {}, "_dependencies": None, "_choices": {}, "_guards": (), "_tree": None}
-        return {name: value for name, value in {**vars(self), **transient}.items() if name != "_bind"}
+        transient = ("_builds", "_dependencies", "_choices", "_guards", "_fast", "_bind")
+        return {name: value for name, value in vars(self).items() if name not in transient}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _fast=FastLauncher(self._launch))
+        self.forget()
 
     def __repr__(self) -> str:
         return f"JITFunction({self.module}:{self.__qualname__})"
@@ -137,6 +144,13 @@ class JITFunction(TileFunction, KernelInterface[T]):
         super()._unsafe_update_src(new_src)
         self.forget()
 
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        return functools.partial(self._fast.call, grid)
+
+    def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Where a launch goes that the native launcher has not learnt."""
+        return self.run(*args, grid=grid, warmup=False, **kwargs)
+
     def run(self, /, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
         """Launch, compiling first if these arguments have a new form, and return the `CompiledKernel`."""
         for hook in self.pre_run_hooks:
@@ -166,6 +180,8 @@ class JITFunction(TileFunction, KernelInterface[T]):
         if callable(grid):
             grid = grid(dict(zip(self.arg_names, values), **keywords))
         kernel.launch(as_grid(self.__name__, grid), launch, device, values)
+        if not self.pre_run_hooks and getattr(self.run, "__func__", None) is _RUN and self._fast.wants_lesson():
+            self._fast.learn(self.params, args, kwargs, kernel, device, self._guards)
         return kernel
 
     def _options(self, keywords: dict[str, Any]) -> Options:
@@ -184,7 +200,11 @@ class JITFunction(TileFunction, KernelInterface[T]):
 
     def _choose(self, forms: Form, values: Sequence[Any], backend: Backend, options: Options) -> CompiledKernel | None:
         bindings = self._current_dependencies().bindings
-        self._guards = self._guards or [*bindings, *_setting_guards()]
+        self._guards = self._guards or [
+            *bindings,
+            *_setting_guards(),
+            Binding(vars(self), "run", vars(self).get("run")),
+        ]
         key = forms, backend, options if self.explicit_layouts else backend.effective_options(options), settings.check()
         if key not in self._builds or knobs.compilation.always_compile:
             source = ASTSource.of_arguments(self, dict(zip(self.arg_names, map(argument_of, forms, values))))
@@ -207,6 +227,17 @@ class JITFunction(TileFunction, KernelInterface[T]):
         from tegula.runtime.preloading import preload
 
         return preload(self, specialization_data)
+
+
+_RUN = JITFunction.run  # The native launcher skips `run`, so it is not taught if someone has replaced that.
+
+
+def forward(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """`kernel.run(*args, **kwargs)`, by the native launcher where that does the same. This consumes `kwargs`."""
+    if isinstance(kernel, JITFunction) and "grid" in kwargs and not kwargs.get("warmup"):
+        kwargs.pop("warmup", None)
+        return kernel._fast.call(kwargs.pop("grid"), *args, **kwargs)
+    return kernel.run(*args, **kwargs)
 
 
 def _setting_guards() -> list[Binding]:

@@ -11,7 +11,7 @@ import numpy as np
 from tegula import settings, simulator
 from tegula.backends.base import Artifact, Grid, Region
 from tegula.backends.cuda.host import scratch, tensor_maps
-from tegula.backends.cuda.host.launching import SLOT_BYTES, Entry, PtxBackend, PtxExecutable
+from tegula.backends.cuda.host.launching import SLOT_BYTES, PtxBackend, PtxExecutable
 
 
 class SimulatorBackend(PtxBackend):
@@ -42,9 +42,8 @@ class SimulatedExecutable(PtxExecutable):
     def encode(self, tensor: tensor_maps.TensorMap) -> bytes:
         return simulator.TensorMap(*tensor).encode()
 
-    def run(
-        self, entry: Entry, blocks: Grid, slots: bytes, maps: list[bytes], stream: int, regions: Sequence[Region]
-    ) -> None:
+    def run(self, blocks: Grid, slots: bytes, maps: list[bytes], stream: int, regions: Sequence[Region]) -> None:
+        entry = self.entry
         starts = range(0, len(slots), SLOT_BYTES)
         parameters = [slots[at : at + int(kind[1:]) // 8] for at, kind in zip(starts, self.parameter_types)] + maps
         memory = [simulator.Region(*region) for region in regions]

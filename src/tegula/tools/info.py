@@ -1,0 +1,74 @@
+"""`tegula info`: the targets on this machine, their features, and what each is missing."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import platform
+import textwrap
+
+import tegula
+from tegula import settings
+from tegula.backends import registry
+from tegula.backends.cuda.host import assembler, driver
+from tegula.errors import TritonError
+from tegula.runtime import machines
+
+_PACKAGES = ("numpy", "llvmlite", "ml_dtypes", "torch")
+_SUMMARIES = {
+    "simulator": "runs the PTX for sm_90 on host memory, and finds races and stray accesses",
+    "interpreter": "evaluates the IR with NumPy, and checks every access",
+}
+
+
+def report() -> str:
+    lines = [
+        f"tegula {tegula.__version__}, standing in for Triton {settings.triton_version()}",
+        f"Python {platform.python_version()} on {platform.system()} {platform.machine()}",
+        ", ".join(f"{name} {_version(name)}" for name in _PACKAGES),
+        f"cache: {settings.cache_dir() or 'none'}",
+        f"kernels on host memory run on: {settings.target() or 'cpu'}",
+    ]
+    for name in registry.names():
+        problem, facts = _examine(name)
+        lines += ["", f"{name}: {f'unavailable: {problem}' if problem else 'ready'}"]
+        lines += [textwrap.fill(fact, 100, initial_indent="  ", subsequent_indent="    ") for fact in facts]
+    return "\n".join(lines)
+
+
+def _version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return "(not installed)"
+
+
+def _examine(name: str) -> tuple[str | None, list[str]]:
+    """Why a target cannot be used, if it cannot, and what is known of it."""
+    try:
+        backend = registry.get(name)
+        if name == "cuda":
+            return driver.problem(), _gpu_facts()
+        if name == "cpu":
+            threads = settings.num_threads() or settings.core_count()
+            return None, [f"{backend.target.arch}, {threads} threads", f"features: {_cpu_features()}"]
+        return None, [_SUMMARIES.get(name) or backend.fingerprint()]
+    except TritonError as error:
+        return str(error), []
+
+
+def _cpu_features() -> str:
+    from tegula.backends.native.processor import current_processor
+
+    return " ".join(sorted(current_processor().features))
+
+
+def _gpu_facts() -> list[str]:
+    facts = []
+    for device in range(driver.device_count()):
+        sizes = machines.properties(device)
+        facts.append(
+            f"cuda:{device}: {driver.device_name(device)}, sm_{driver.capability(device)}, "
+            f"{sizes['multiprocessor_count']} multiprocessors, {sizes['max_shared_mem'] >> 10} KiB of shared memory"
+        )
+    ptxas = assembler.find_ptxas() or "none, so the driver assembles kernels; `pip install tegula[cuda]` adds one"
+    return [*facts, f"ptxas: {ptxas}", *["kernels still compile for it without a GPU"] * (not facts)]
