@@ -39,7 +39,7 @@ def rotate_products(kernel: Kernel, plan: Plan) -> None:
 
 
 def _find_delayed(loop: For, plan: Plan) -> list[Op] | None:
-    """The last product, what prepares its accumulator, and the ops that await and release its slot."""
+    """The last product, what prepares its accumulator, and the release of its slot."""
     body = loop.body
     products = [op for op in body.ops if isinstance(op, WarpgroupMma)]
     if (
@@ -69,7 +69,7 @@ def _find_delayed(loop: For, plan: Plan) -> list[Op] | None:
         return None
     held = byte_size(last.left) // (4 * WARP_SIZE * plan.num_warps)
     needed = occupancy.registers_needed(Block(ops=[loop], yields=list(loop.results)), plan.num_warps)
-    return [*chain[:-1], wait, last, *releases] if needed + held <= plan.consumer_registers else None
+    return [*chain[:-1], last, *releases] if needed + held <= plan.consumer_registers else None
 
 
 class _Rotation:
@@ -94,7 +94,8 @@ class _Rotation:
         self._handed = list(handed)  # From one iteration to the next.
         self._delayed = [op for op in body.ops if op in wanted]
         early = [op for op in body.ops if op not in delayed]
-        # The operand's registers are free only once the delayed product is done, so they are filled last.
+        # The operand's registers are free only once the delayed product is done, so they are filled last. The wait
+        # for the next slot, a branch, then keeps the assembler from moving that moment up into the arithmetic.
         filling = _exclusive_chain(product.left, early, body.yields)
         early = [op for op in early if op not in filling] + filling
         cut = next(at for at, op in enumerate(early) if isinstance(op, WarpgroupMma)) + 1
