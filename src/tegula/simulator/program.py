@@ -13,7 +13,7 @@ from tegula.simulator.context import active_counters, skipped_checks
 from tegula.simulator.counters import Counters
 from tegula.simulator.decoding.kernel import Kernel, decode_kernel
 from tegula.simulator.decoding.site import float_bits
-from tegula.simulator.decoding.symbols import Storage, alignment_of
+from tegula.simulator.decoding.symbols import Storage, align_up, alignment_of
 from tegula.simulator.errors import InvalidProgramError, UnsupportedError
 from tegula.simulator.grid import run_grid
 from tegula.simulator.machine.global_memory import GlobalMemory
@@ -28,6 +28,7 @@ _RESIDENT_THREADS, _RESIDENT_SHARED_BYTES = 132 * 2048, 132 * 228 * 1024
 """What an H100 holds at once. Blocks that wait for more than this would wait for ever."""
 _WAVE_THREADS, _WAVE_SHARED_BYTES = 2048, 2**19
 """Up to here, a NumPy call costs little more for several blocks than for one."""
+_REGISTER_FILE = 2**16
 _ALL_CHECKS = Checks()
 
 
@@ -57,6 +58,15 @@ def _triple(sizes: int | Sequence[int], what: str) -> Triple:
         raise InvalidProgramError(f"the {what} takes one to three sizes, none negative, but is {sizes}")
     x, y, z = [*listed, 1, 1][:3]
     return x, y, z
+
+
+def _registers(directives: dict[str, tuple[int, ...]]) -> int:
+    """Return the registers per thread that a kernel's directives fix, as `setmaxnreg` needs them to."""
+    threads = math.prod(directives.get("reqntid") or directives.get("maxntid") or (0,))
+    if directives.get("maxnreg"):
+        return align_up(directives["maxnreg"][0], 8)
+    resident = threads * math.prod(directives.get("minnctapersm", (0,)))
+    return min(_REGISTER_FILE // resident // 8 * 8, 256) if resident else 0
 
 
 def _check_shape(shape: Shape, directives: dict[str, tuple[int, ...]]) -> None:
@@ -151,7 +161,7 @@ class Program:
             _triple(threads, "block"),
             _triple(directives.get("reqnctapercluster", cluster), "cluster"),
         )
-        shape = Shape(*dimensions, kernel.layout.dynamic_offset + shared_bytes, shared_bytes)
+        shape = Shape(*dimensions, kernel.layout.dynamic_offset + shared_bytes, shared_bytes, _registers(directives))
         _check_shape(shape, directives)
         parameters = _pack_parameters(kernel, params)
         if skipped := skipped_checks.get():

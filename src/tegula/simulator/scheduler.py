@@ -151,6 +151,8 @@ class Scheduler:
                 reason = "repeating a loop that never ends"
             elif ticket in wave.barriers.tickets:
                 reason = f"waiting at {wave.barriers.describe(*ticket)}"
+            elif step.instruction.name == "setmaxnreg":
+                reason = "waiting for other warps to give back registers"
             else:
                 reason = f"waiting for the rest of the {'warp' if step.together == WARP else 'warpgroup'}"
             yield f"{wave.geometry.name_warps(threads)}: {reason}, at", step.place

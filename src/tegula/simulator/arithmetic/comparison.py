@@ -22,7 +22,8 @@ _ORDERED: dict[str, Relation] = {
 }
 _INTEGER_RELATIONS = _ORDERED | {"ne": np.not_equal}
 _INTEGER_RELATIONS |= {"lo": np.less, "ls": np.less_equal, "hi": np.greater, "hs": np.greater_equal}
-_FLOAT_RELATIONS = _ORDERED | {
+_FLOAT_RELATIONS: dict[str, Relation] = {
+    **_ORDERED,
     "ne": lambda a, b: (a < b) | (a > b),
     "equ": lambda a, b: ~((a < b) | (a > b)),
     "neu": np.not_equal,

@@ -9,7 +9,7 @@ import numpy as np
 from tegula.ptx import TYPE_BITS
 from tegula.simulator.arithmetic.operation import DTYPES, INTEGER_TYPES, Array, Modifiers, Operation, halves
 
-_PAIRS = {"s16x2": np.int16, "u16x2": np.uint16}
+_PAIRS = {"s16x2": "s16", "u16x2": "u16"}
 _TYPES = INTEGER_TYPES | _PAIRS.keys()
 
 
@@ -93,10 +93,7 @@ def _divide(modifiers: Modifiers) -> Operation:
     type, remainder = modifiers.choice(INTEGER_TYPES), modifiers.name == "rem"
 
     def compute(a: Array, b: Array) -> Array:
-        if remainder:
-            result = np.fmod(a, b)
-        else:
-            result = (a - np.fmod(a, b)) // b if type[0] == "s" else a // b
+        result = np.fmod(a, b) if remainder else (a - np.fmod(a, b)) // b  # `//` alone would round down.
         return result if b.all() else np.where(b == 0, ~b, result)
 
     return _operation(compute, type, 2)

@@ -69,6 +69,6 @@ class Modifiers:
             raise UnsupportedError(f"the simulator does not implement .{self.left[0]} in {self.opcode}")
 
 
-def halves(function: Callable[..., Array], dtype: type[np.generic] = np.uint16) -> Callable[..., Array]:
+def halves(function: Callable[..., Array], type: str = "b16") -> Callable[..., Array]:
     """Apply a function of 16-bit values to both halves of 32-bit registers."""
-    return lambda *pairs: function(*[np.ascontiguousarray(pair).view(dtype) for pair in pairs]).view(np.uint32)
+    return lambda *pairs: function(*[np.ascontiguousarray(pair).view(DTYPES[type]) for pair in pairs]).view(np.uint32)

@@ -70,7 +70,7 @@ class Format:
             return self.round(to_odd(nearest, lack), mode)
         if mode == "rn":
             return nearest
-        direction = {"rz": -np.copysign(1.0, nearest), "rm": -1.0, "rp": 1.0}[mode]
+        direction = -np.copysign(1.0, nearest) if mode == "rz" else np.array(1.0 if mode == "rp" else -1.0)
         return np.where(lack * direction > 0, np.nextafter(nearest, direction * np.inf), nearest)
 
     def encode(self, rounded: Array) -> Array:
@@ -129,7 +129,7 @@ def fused_multiply_add(a: Array, b: Array, c: Array) -> Array:
 
 
 def by_fractions(function: Callable[..., Fraction], estimate: Array, *operands: Array) -> Inexact:
-    """Work out float64 results one by one, exactly. `estimate` stands for zeros and for operands that are not finite."""
+    """Work out float64 results one by one, exactly. `estimate` stands for zeros, infinities and NaNs."""
     nearest, lack = estimate.copy(), np.zeros_like(estimate)
     for index in np.flatnonzero(np.isfinite(operands).all(axis=0)):
         try:

@@ -20,7 +20,7 @@ from tegula.simulator.machine.wave import Wave
 
 _UPDATES: dict[str, Callable[..., Array]] = {
     "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: np.where(old == expected, new, old),
+    "cas": lambda old, expected, new: np.array(np.where(old == expected, new, old)),
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
 }

@@ -6,8 +6,8 @@ from tegula.ptx import Name
 from tegula.simulator.decoding.site import Decoder, Site
 from tegula.simulator.decoding.symbols import Target
 from tegula.simulator.errors import InvalidProgramError, TrapError
-from tegula.simulator.machine.step import EXIT, Action, Jumps
-from tegula.simulator.machine.threads import WARPGROUP, Lanes
+from tegula.simulator.machine.step import EXIT, HOLD, Action, Jumps
+from tegula.simulator.machine.threads import WARP, Lanes
 from tegula.simulator.machine.wave import Wave
 
 
@@ -49,11 +49,33 @@ def _trap(site: Site) -> Action:
     return trap
 
 
-def _set_register_limit(site: Site) -> None:
-    count = site.integer(site.operands(1)[0])
+def _set_register_limit(site: Site) -> Action:
+    """Warps take registers from their block's pool, and wait until others have given back enough."""
+    site.modifiers.ignore(("sync", "aligned", "u32"))
+    grows, count = site.modifiers.choice(("inc", "dec")) == "inc", site.integer(site.operands(1)[0])
     if count % 8 or not 24 <= count <= 256:
         raise InvalidProgramError(f"setmaxnreg takes a multiple of 8 from 24 to 256, but this is {count}")
-    site.step.together = WARPGROUP
+    site.step.together = WARP
+
+    def set_limit(wave: Wave, lanes: Lanes) -> Jumps | None:
+        geometry, held = wave.geometry, wave.register_limits
+        if not geometry.shape.registers:  # The assembler ignores the instruction in a kernel without a limit.
+            return None
+        pools = geometry.shape.registers * geometry.block_warps - held.reshape(geometry.blocks, -1).sum(axis=1)
+        for warp in lanes.warps.tolist():
+            more = count - held[warp]
+            if more and grows != (more > 0):
+                raise InvalidProgramError(
+                    f"the warp has {held[warp]} registers, so it cannot change that way to {count}"
+                )
+            if more <= pools[warp // geometry.block_warps]:
+                pools[warp // geometry.block_warps] -= more
+                held[warp] = count
+        wave.barriers.completed |= not grows
+        waiting = lanes.where((held != count).repeat(WARP))
+        return [(HOLD, waiting)] if waiting else None
+
+    return set_limit
 
 
 _HINTS = ("nanosleep", "prefetch", "prefetchu", "applypriority", "discard", "griddepcontrol", "pmevent")

@@ -95,7 +95,7 @@ def _store(wave: Wave, route: Route, thread: int, box: _Box, view: Array, indice
 
     used = np.zeros(box.shape, bool)
     used[box.inside] = True
-    route.drain(wave, thread, indices, finish, used.reshape(-1, CHUNK).all(axis=1))
+    route.drain(wave, thread, indices, finish, used.reshape(-1, CHUNK).min(axis=1))
 
 
 def tensor_copy(site: Site) -> Action:

@@ -84,7 +84,7 @@ class Barriers:
         return passed
 
     def note_exit(self, live_threads: Array) -> None:
-        self.live_warps = live_threads.reshape(-1, WARP).any(axis=1)
+        self.live_warps = live_threads.reshape(-1, WARP).max(axis=1)
         for meeting in list(self.open.values()):
             self._try_to_complete(meeting)
 

@@ -26,6 +26,8 @@ class Shape:
     shared_bytes: int
     """Static and dynamic together."""
     dynamic_shared_bytes: int
+    registers: int
+    """How many each thread starts with, or 0 if the kernel leaves that to the assembler."""
 
 
 def unravel(index: Index, sizes: Triple, axis: int) -> Index:
@@ -104,7 +106,7 @@ class Lanes:
     def warps(self) -> Array:
         """The warps that have a thread in the set."""
         if self._warps is None:
-            self._warps = self.mask.reshape(-1, WARP).any(axis=1).nonzero()[0]
+            self._warps = np.flatnonzero(self.mask.reshape(-1, WARP).any(axis=1))
         return self._warps
 
     def where(self, condition: Array) -> Lanes | None:

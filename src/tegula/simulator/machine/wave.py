@@ -55,6 +55,7 @@ class Wave:
         self.flag_clocks: dict[int, Array] = {}
         """What was released through each atomic flag in shared memory."""
         self.groups = {agent: Groups(geometry.size) for agent in (Agent.COPY, Agent.BULK, Agent.TENSOR_CORES)}
+        self.register_limits = np.full(geometry.warps, geometry.shape.registers)
         self.loans = Loans(geometry)
         self.undefined = Undefined(geometry)
         self.polls: list[Poll] = []
