@@ -34,10 +34,10 @@ class _Network:
     def __init__(self, builder: Builder, source: Value, axis: int) -> None:
         self.builder, self.axis, self.dtype, self.keys = builder, axis, source.dtype, source
         if self.dtype.is_float:
-            positive_nans = builder.select(
-                builder.compare("ne", source, source), builder.emit(ir.Unary("abs", source)), source
-            )
-            self.keys = self._mirror(builder.emit(ir.Bitcast(positive_nans, integer_type(self.dtype.bits, True))))
+            bits = builder.emit(ir.Bitcast(source, integer_type(self.dtype.bits, True)))
+            size = builder.binary("and", bits, bits.dtype.highest)
+            infinity = 2 * self.dtype.exponent_bias + 1 << self.dtype.mantissa_bits
+            self.keys = builder.select(builder.compare("gt", size, infinity), size, self._mirror(bits))
 
     @property
     def length(self) -> int:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from tegula.ir import Block, For, TileType, f64, i32
+from tegula.ir import f64, i32
+from tegula.passes.expansions.control import repeat
 from tegula.passes.expansions.exponentials import times_exp
 from tegula.passes.expansions.floats import flip_sign
-from tegula.passes.expansions.lanes import Lane, Tracer, at_most, first_of, is_finite, largest, where
+from tegula.passes.expansions.lanes import Lane, at_most, first_of, is_finite, where
 from tegula.passes.expansions.pairs import Pair
 from tegula.passes.expansions.polynomials import polynomial
 from tegula.passes.expansions.registry import expands_in_double
@@ -59,28 +60,13 @@ def y1(x: Lane) -> Lane:
     return where(x < 0, math.nan, _both_kinds(abs(x), [1])[0][1])
 
 
-def _repeat(count: Lane, state: Sequence[Lane], step: Callable[..., Sequence[Lane]], *fixed: Lane) -> list[Lane]:
-    """In each lane, `count` times over: `state = step(*state, *fixed)`."""
-    outer, builder = count.tracer, count.tracer.builder
-    initial, fixed_values = [lane.value for lane in state], [lane.value for lane in (count, *fixed)]
-    body = Block.taking([TileType(i32), *(value.type for value in initial)])
-    loop = For(builder.constant(0, i32), largest(builder, count.value), builder.constant(1, i32), initial, body)
-    with builder.inside(body):
-        inner = Tracer(builder, outer.like, outer.expand)
-        before = [Lane(inner, value) for value in loop.carried]
-        limit, *constants = (Lane(inner, value) for value in fixed_values)
-        active = inner.spread(loop.counter) < limit
-        body.yields = [where(active, new, old).value for new, old in zip(step(*before, *constants), before)]
-    return [Lane(outer, value) for value in builder.append(loop)]
-
-
 def _climb(n: Lane, size: Lane, zeroth: Lane, first: Lane) -> tuple[Lane, Lane]:
     """Orders `n` and `n + 1` by the recurrence. An infinity stays as it is."""
 
     def step(order: Lane, lower: Lane, upper: Lane, size: Lane) -> Sequence[Lane]:
         return order + 1, upper, where(is_finite(upper), (order + order) / size * upper - lower, upper)
 
-    _, lower, upper = _repeat(n, [size.like(1.0), zeroth, first], step, size)
+    _, lower, upper = repeat(n, [size.like(1.0), zeroth, first], step, size)
     return lower, upper
 
 
@@ -101,7 +87,7 @@ def jn(n: Lane, x: Lane) -> Lane:
     def descend(order: Lane, ratio: Lane, size: Lane) -> Sequence[Lane]:
         return order - 1, size / (order + order - size * ratio)
 
-    _, ratio = _repeat(where(n < 0, 0, depth.to(i32)), [order + depth, size.like(0.0)], descend, size)
+    _, ratio = repeat(where(n < 0, 0, depth.to(i32)), [order + depth, size.like(0.0)], descend, size)
     # `size * Y` is what the Wronskian needs, and overflows later than `Y`.
     lower, upper = _climb(n, size, y_zeroth * size, where(size < 2.0**-500, -2 / math.pi, y_first * size))
     small = where(is_finite(upper), 2 / math.pi / (ratio * lower - upper), 0.0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Literal, NamedTuple
 
-from tegula.ir import DType, bf16, f16, f32, f64, i32, u16, u32
+from tegula.ir import DType, bf16, f16, f32, f64, i16, i32, u16, u32
 from tegula.ir.types import f8e4b8, f8e4b15, f8e4nv, f8e5, f8e5b16, integer_type
 from tegula.passes.expansions.floats import flip_sign
 from tegula.passes.expansions.lanes import Lane, where
@@ -77,14 +77,16 @@ def _widen(x: Lane) -> Lane:
         return (x.view(u16).to(u32) << 16).view(f32)
     if x.dtype is f8e5:
         return (x.unsigned.to(u16) << 8).view(f16).to(f32)
-    encoding = ENCODINGS[x.dtype]
     code = x.signed.to(i32)
-    size = code & (1 << encoding.bits - 1) - 1
     if x.dtype is f16:
-        return where(size >= encoding.largest, (code << 13 | 0xFF << 23).view(f32), decode(code, encoding))
+        return where((code & 0x7FFF) >= 0x7C00, (code << 13 | 0xFF << 23).view(f32), decode(code, ENCODINGS[f16]))
+    if x.dtype is f8e5b16:
+        value = decode(code, ENCODINGS[f8e5b16])
+    else:  # s eeee mmm is the `f16` s 0eeee mmm0000000, but for the bias.
+        value = (x.signed.to(i16) << 7 & 0xBF80).view(f16).to(f32) * 2.0 ** (15 - x.dtype.exponent_bias)
     if x.dtype is f8e4b15:
-        return decode(code, encoding)
-    return where(size == encoding.nan if x.dtype is f8e4nv else code == -0x80, math.nan, decode(code, encoding))
+        return value
+    return where(abs(value) > 448 if x.dtype is f8e4nv else code == -0x80, math.nan, value)
 
 
 def _narrow(x: Lane, dtype: DType, rounding: Rounding) -> Lane:

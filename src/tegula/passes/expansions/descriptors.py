@@ -11,7 +11,7 @@ from tegula.ir import Block, Builder, Kernel, MakeDescriptor, Op, Value, f32, i6
 from tegula.ir.ops.memory import DescriptorAccess
 from tegula.ir.rewriting import find_users, rewrite
 from tegula.ir.types import integer_type
-from tegula.passes.expansions.lanes import largest
+from tegula.passes.expansions.control import any_lane
 
 
 def expand_descriptors(kernel: Kernel, keeps: Callable[[Op], bool]) -> None:
@@ -70,7 +70,7 @@ def _reduce_by_exchange(store: ir.DescriptorStore, base: Value, pointers: Value,
     loop = ir.While([mask, builder.full(0, store.value.tile.with_element(bits))], Block(), Block())
     loop.test, loop.body = (Block.taking([value.type for value in loop.initial]) for _ in range(2))
     with builder.inside(loop.test):
-        loop.test.yields = [builder.compare("gt", largest(builder, builder.cast(loop.test.arguments[0], ir.i32)), 0)]
+        loop.test.yields = [any_lane(builder, loop.test.arguments[0])]
     with builder.inside(loop.body):
         pending, seen = loop.carried
         best = builder.binary("min" if store.reduction == "min" else "max", _view(builder, seen, dtype), store.value)

@@ -31,7 +31,6 @@ from tegula.ir import (
 from tegula.ir.ops.arithmetic import BinaryKind, Predicate
 from tegula.ir.rewriting import Rule, constant_of
 from tegula.ir.types import integer_type
-from tegula.language.sorting import simple_reduction
 
 
 class Tracer:
@@ -224,11 +223,3 @@ def clamp(x: Lane, low: float, high: float) -> Lane:
 
 def is_finite(x: Lane) -> Lane:
     return abs(x) < math.inf
-
-
-def largest(builder: Builder, tile: Value) -> Value:
-    """The greatest element of a tile, as a scalar."""
-    while tile.shape:
-        layout = tile.tile.layout
-        tile = builder.emit(simple_reduction("max", tile, 0), layout.sliced(0) if layout and tile.shape[1:] else None)
-    return tile

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from tegula.ir import f32, f64, i32
+from tegula.passes.expansions.control import rarely
 from tegula.passes.expansions.floats import flip_sign, nearest_whole, power_of_two, split_exponent, with_sign
 from tegula.passes.expansions.lanes import Lane, is_finite, where
 from tegula.passes.expansions.pairs import exact_product
@@ -44,8 +45,14 @@ def _double_remainder(dividend: Lane, divisor: Lane) -> Lane:
 @expands
 def fmod(x: Lane, y: Lane) -> Lane:
     dividend, divisor = abs(x), abs(y)
-    rest = (_single_remainder if x.dtype is f32 else _double_remainder)(dividend, divisor)
-    return where(is_finite(x) & (divisor > 0), where(dividend < divisor, x, with_sign(rest, x)), math.nan)
+    quotient, defined = dividend / divisor, is_finite(x) & (divisor > 0)
+    rest = dividend - quotient.call("floor") * divisor  # The quotient may have been rounded up to a whole number.
+    is_long = defined & (quotient >= 2.0**x.dtype.mantissa_bits)
+    slow = _single_remainder if x.dtype is f32 else _double_remainder
+    (rest,) = rarely(
+        is_long, lambda *sizes: [slow(*sizes)], [dividend, divisor], [where(rest < 0, rest + divisor, rest)]
+    )
+    return where(defined, where(dividend < divisor, x, with_sign(rest, x)), math.nan)
 
 
 @expands

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from tegula.ir import f32
 from tegula.passes.expansions.coefficients import TURNS_PER_RADIAN, TURNS_PER_RADIAN_BITS
+from tegula.passes.expansions.control import rarely
 from tegula.passes.expansions.floats import flip_sign, rounder, to_float, with_sign
 from tegula.passes.expansions.lanes import Lane, first_of, fma, where
 from tegula.passes.expansions.pairs import constant_parts, exact_sum, times_constant
@@ -61,7 +62,7 @@ def _reduce_huge(size: Lane) -> tuple[Lane, Lane]:
 def reduce_angle(size: Lane) -> tuple[Lane, Lane]:
     """For `size >= 0`: an angle within an eighth of a turn, and the number of quarter turns taken off, modulo 4."""
     huge = (size > (2.0**17 if size.dtype is f32 else 2.0**40)) & (size < math.inf)
-    angle, quarters = (where(huge, one, other) for one, other in zip(_reduce_huge(size), _reduce_moderate(size)))
+    angle, quarters = rarely(huge, _reduce_huge, [size], _reduce_moderate(size))
     return angle, quarters
 
 
