@@ -39,6 +39,7 @@ from tegula.ir.ops.asynchronous import (
     MBarrierWait,
     ProxyFence,
     WarpgroupMma,
+    WarpgroupTurn,
     WarpgroupWait,
     WarpSpecialize,
 )
@@ -209,6 +210,7 @@ __all__ = [
     "Value",
     "WarpSpecialize",
     "WarpgroupMma",
+    "WarpgroupTurn",
     "WarpgroupWait",
     "While",
     "bf16",

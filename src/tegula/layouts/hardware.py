@@ -50,6 +50,11 @@ class BulkFormat(NamedTuple):
     copies: tuple[tuple[Shape, int], ...]
     """Where each box starts in the block, and in shared memory, in bytes."""
 
+    @property
+    def alignment(self) -> int:
+        """A box starts where the swizzle's pattern does."""
+        return max(_BOX_ALIGNMENT, self.swizzle * _CORE_ROWS)
+
 
 def bulk_format(layout: SharedLayout, view: Shape, block: Shape, size: int) -> BulkFormat:
     """The fewest boxes that fill a `view` of `layout`, which has the elements of `block` in the same order."""
@@ -63,19 +68,16 @@ def bulk_format(layout: SharedLayout, view: Shape, block: Shape, size: int) -> B
         outside = [(unit, stride) for unit, stride in zip(gf2.units(len(strides)), strides) if stride >= filled]
         is_whole = len([stride for stride in strides if 0 < stride < filled]) == gf2.log2(filled // size)
         row_fits = box[-1] * size == swizzle if swizzle else box[-1] * size >= _CORE_ROW_BYTES
-        if (
-            is_whole
-            and row_fits
-            and all(stride % max(_BOX_ALIGNMENT, swizzle * _CORE_ROWS) == 0 for _, stride in outside)
-        ):
-            starts, places = (gf2.table(each[part] for each in outside) for part in (0, 1))
-            options.append(BulkFormat(swizzle, tuple(box), tuple(zip((unflatten(at, block) for at in starts), places))))
+        starts, places = (gf2.table(each[part] for each in outside) for part in (0, 1))
+        option = BulkFormat(swizzle, tuple(box), tuple(zip((unflatten(at, block) for at in starts), places)))
+        if is_whole and row_fits and gf2.union(places) % option.alignment == 0:
+            options.append(option)
     if not options:
         raise LayoutError(
             f"the copy engine cannot move a block of shape {list(block)} in this buffer's layout; it needs an "
             "NVMMASharedLayout that is not transposed, and rows of at least 16 bytes"
         )
-    return min(options, key=lambda option: len(option.copies))
+    return min(options, key=lambda option: (len(option.copies), option.swizzle))
 
 
 class MatrixFormat(NamedTuple):

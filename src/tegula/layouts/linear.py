@@ -21,6 +21,8 @@ Bases = tuple[Basis, ...]
 
 WARP_SIZE = 32
 LANE_BITS = 5
+WARPGROUP = 4
+"""Warps that issue a `wgmma`, or change their register count, together."""
 
 
 class LayoutError(ValueError):

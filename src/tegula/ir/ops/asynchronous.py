@@ -8,6 +8,7 @@ and ordering between partitions, are the program's business. A `predicate` is an
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Literal
 
 from tegula.ir.core import Block, Op, Value, op, require
 from tegula.ir.ops.buffers import require_buffer
@@ -218,6 +219,16 @@ class WarpgroupWait(Op):
 
     def result_types(self) -> Sequence[Type]:
         return [value.type for value in self.values]
+
+
+@op("warpgroup_turn")
+class WarpgroupTurn(Op):
+    """Makes the warpgroups of the program's own warps take turns, round robin. It orders no memory access.
+
+    Between one `open` and one `close`, each `take` waits until the warpgroup before has reached its `pass`.
+    """
+
+    step: Literal["open", "take", "pass", "close"]
 
 
 @op("warp_specialize")

@@ -20,8 +20,10 @@ from tegula.layouts.linear import flatten, unflatten
 def _boxes(emitter: Emitter, op: ir.BulkLoad | ir.BulkStore) -> Iterator[tuple[str, str]]:
     """For each box, its operands in global and in shared memory. A block of a cluster moves the part that it holds."""
     code, form, window = emitter.code, format_of(op), window_of(emitter, op.buffer)
-    if window.origin_bits * window.element_bytes % max(128, 8 * form.swizzle):
-        raise emitter.error("the copy engine needs a slice that starts at a multiple of eight rows")
+    for allocation in emitter.allocations_of(op.buffer):
+        allocation.alignment = max(allocation.alignment, form.alignment)
+    if (window.origin_bits * window.element_bytes | integers.parts(window.base)[1]) % form.alignment:
+        raise emitter.error(f"the copy engine needs a view that starts at a multiple of {form.alignment} bytes")
     address = code.in_register(tensor_map(emitter, op.descriptor, form), 64)
     base = integers.add(code, window.base, integers.multiply(code, window.origin, window.element_bytes))
     homes = [unflatten(flatten(basis, op.buffer.shape), op.descriptor.shape) for basis in window.layout.block]

@@ -25,9 +25,8 @@ from tegula.backends.cuda.codegen.trace import Allocation, Fork, Trace
 from tegula.errors import OutOfResources
 from tegula.ir import BufferType, DescriptorType, TileType, Value
 from tegula.layouts import gf2
-from tegula.layouts.linear import WARP_SIZE
+from tegula.layouts.linear import WARP_SIZE, WARPGROUP
 
-WARPGROUP = 4
 _REGISTER_FILE = 65536
 _FEWEST_REGISTERS, _MOST_REGISTERS = 24, 256
 _MOST_WORKERS = 14  # Of 16 barriers, the program's own warps have one, and all warps together another.

@@ -17,6 +17,7 @@ from tegula.backends.cuda.codegen.trace import Wait
 from tegula.ir import BufferType, TileType, Value
 from tegula.layouts import Columns, gf2
 from tegula.layouts.hardware import matrix_format
+from tegula.layouts.linear import WARP_SIZE, WARPGROUP
 
 _SWIZZLE_MODES = {0: 0, 128: 1, 64: 2, 32: 3}
 _WIDEST = 256
@@ -151,3 +152,14 @@ def _warpgroup_wait(emitter: Emitter, op: ir.WarpgroupWait) -> None:
             words = pack(emitter.code, tile.registers, 16)
             tile = tile._replace(registers=unpack(emitter.code, words, 16, len(tile.registers)))
         emitter.define(result, tile.registers, tile.columns)
+
+
+@lowers(ir.WarpgroupTurn)
+def _turn(emitter: Emitter, op: ir.WarpgroupTurn) -> None:
+    """Each warpgroup waits at a named barrier of its own, counted down from the last: workers count up."""
+    code, count = emitter.code, emitter.partition.num_warps // WARPGROUP
+    group = integers.shift_right(code, emitter.warp, gf2.log2(WARPGROUP))
+    following = integers.bitwise(code, "and", integers.add(code, group, 1), count - 1)
+    name, whose = ("arrive", following) if op.step in ("open", "pass") else ("sync", group)
+    guard = integers.compare(code, "eq", whose, 0) if op.step in ("open", "close") else 1
+    code.effect(f"bar.{name} {code.text(integers.subtract(code, 15, whose))}, {2 * WARPGROUP * WARP_SIZE}", guard)
