@@ -5,7 +5,9 @@ import pytest
 
 import tegula
 import tegula.language as tl
+from tegula import ir
 from tegula.errors import InterpreterError
+from tegula.ir.evaluator import blocks
 
 
 @pytest.fixture(autouse=True)
@@ -90,3 +92,7 @@ def test_printing(capsys):
 
     kernel[(1,)]()
     assert capsys.readouterr().out == "pid (0, 0, 0) idx (0) half: 0.000000\npid (0, 0, 0) idx (1) half: 0.500000\n"
+
+
+def test_every_op_has_a_meaning():
+    assert set(ir.OPS.values()) - blocks.EVALUATED_OPS == {ir.InlineAsm}, "only inline PTX is expanded first"

@@ -129,3 +129,4 @@ _TASKS: dict[type[Op], Callable[[Any, Program], Task]] = {
     ir.WarpSpecialize: _run_partitions,
     ir.MBarrierWait: wait_for_phase,
 }
+EVALUATED_OPS = frozenset({*_PURE_RULES, *_PROGRAM_RULES, *_TASKS})

@@ -127,6 +127,7 @@ _ONLY_ORDERING = (
     ir.AsyncWait,
     ir.BulkStoreWait,
     ir.ProxyFence,
+    ir.WarpgroupTurn,
     ir.ClusterBarrier,
 )
 
