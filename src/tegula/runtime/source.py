@@ -125,11 +125,15 @@ def _element_text(element: Element) -> str:
     return _ELEMENT_NAMES[element] if isinstance(element, DType) else f"*{_element_text(element.pointee)}"
 
 
+def _dtype_text(kind: Any) -> str:
+    return f"*{'k' * kind.const}{_dtype_text(kind.element_ty)}" if kind.is_ptr() else _ELEMENT_NAMES[kind.ir]
+
+
 def type_text(argument: Argument) -> Any:
     if isinstance(argument, ScalarArgument):
-        return _element_text(argument.type.ir)
+        return _dtype_text(argument.type)
     if isinstance(argument, DescriptorArgument):
-        return f"tensordesc<{_element_text(argument.element.ir)}{list(argument.block_shape)}>"
+        return f"tensordesc<{_dtype_text(argument.element)}{list(argument.block_shape)}>"
     return tuple(map(type_text, argument.items)) if isinstance(argument, TupleArgument) else "constexpr"
 
 

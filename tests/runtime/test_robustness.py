@@ -1,0 +1,142 @@
+"""Threads, forks, Ctrl-C and long runs."""
+
+import gc
+import multiprocessing
+import os
+import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tegula
+import tegula.language as tl
+from tegula.passes.pipeline import observing
+from tegula.runtime import building
+from tests.runtime.kernels import make_add
+
+X = np.arange(1 << 18, dtype=np.float32)
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc or forks")
+
+
+def check(kernel, n=100, **keywords):
+    out = np.zeros(n, np.float32)
+    compiled = kernel[lambda meta: (tegula.cdiv(n, meta["BLOCK"]),)](X, X, out, n, **keywords)
+    np.testing.assert_array_equal(out, 2 * X[:n])
+    return compiled
+
+
+def test_first_launches_from_many_threads(builds):
+    plain = make_add()
+    tuned = tegula.autotune([tegula.Config({"BLOCK": 16}), tegula.Config({"BLOCK": 32})], [])(make_add())
+    start = threading.Barrier(12)
+
+    def work(number):
+        start.wait()
+        for _ in range(10):
+            check(tuned if number % 2 else plain, 100 + 2 * number + 1)
+
+    with ThreadPoolExecutor(12) as pool:
+        list(pool.map(work, range(12)))
+    assert len(builds) == 3
+
+
+@needs_linux
+@pytest.mark.filterwarnings("ignore:This process:DeprecationWarning")
+def test_launches_after_a_fork_even_while_another_thread_compiles(cache_folder):
+    warm, holding, done = make_add(), threading.Event(), threading.Event()
+    for _ in range(5):
+        check(warm, len(X))
+
+    def hold():
+        with building.exclusively():
+            holding.set()
+            done.wait()
+
+    threading.Thread(target=hold).start()
+    holding.wait()
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: [check(warm, len(X)), check(make_add(), len(X), BLOCK=256)], daemon=True
+    )
+    child.start()
+    done.set()
+    child.join(120)
+    assert child.exitcode == 0
+    check(warm, len(X))
+
+
+@pytest.mark.targets("cpu", "simulator")
+def test_ctrl_c_during_a_compile(target, cache_folder):
+    kernel, passes = make_add(), []
+
+    def interrupt(name, *_):
+        passes.append(name)
+        if len(passes) == 2:
+            raise KeyboardInterrupt
+
+    with observing(interrupt), pytest.raises(KeyboardInterrupt):
+        check(kernel)
+    check(kernel)
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+@needs_linux
+@pytest.mark.parametrize(("path", "launches"), [("native", 1_000_000), ("python", 30_000)])
+def test_launches_leak_nothing(path, launches):
+    kernel, x, out = make_add(), X[:64].copy(), np.zeros(64, np.float32)
+    launch = kernel[(1,)] if path == "native" else lambda *arguments: kernel.run(*arguments, grid=(1,))
+    for _ in range(100):
+        launch(x, x, out, 64)
+    gc.collect()
+    before = resident_bytes(), sys.getallocatedblocks(), sys.getrefcount(x)
+    for _ in range(launches):
+        launch(x, x, out, 64)
+    gc.collect()
+    assert resident_bytes() - before[0] < 4 << 20
+    assert sys.getallocatedblocks() - before[1] < 1000
+    assert sys.getrefcount(x) == before[2]
+
+
+@needs_linux
+def test_dropped_kernels_free_their_code(cache_folder):
+    def use_and_drop(block):
+        kernel = make_add()
+        executable = [weakref.ref(check(kernel, BLOCK=block).module) for _ in range(5)][-1]
+        del kernel
+        gc.collect()
+        return executable()
+
+    def mappings():
+        return sum("x" in line.split()[1] for line in Path("/proc/self/maps").read_text().splitlines())
+
+    use_and_drop(1)
+    before = mappings()
+    assert [use_and_drop(2**power) for power in range(1, 7)] == [None] * 6
+    assert mappings() <= before + 1
+
+
+def test_a_launch_keeps_no_argument_alive():
+    kernel, out = make_add(), np.zeros(64, np.float32)
+    for _ in range(5):
+        kernel[(1,)](X, X, out, 64)
+    watched = weakref.ref(out)
+    del out
+    assert watched() is None
+
+
+def test_division_by_zero_in_a_masked_off_lane(target):
+    @tegula.jit
+    def divide(a, b, out, n):
+        i = tl.arange(0, 16)
+        x, y = tl.load(a + i, i < n), tl.load(b + i, i < n)
+        tl.store(out + i, x // y + x % y + (-(2**31) + x) // (y - 1) * (i >= n), i < n)
+
+    a, b, out = np.array([7, 9, -9], np.int32), np.array([2, 4, 4], np.int32), np.zeros(3, np.int32)
+    target.launch(divide[(1,)], a, b, out, 3)
+    assert list(out) == [4, 3, -3]
