@@ -20,10 +20,13 @@ from tegula.backends.cuda.planning.pipelining import pipeline_loads, prefetch_lo
 from tegula.backends.cuda.planning.rectangles import describe_rectangles
 from tegula.backends.cuda.planning.rotation import rotate_products
 from tegula.backends.cuda.planning.specialization import specialize_warps
+from tegula.backends.cuda.planning.turns import take_turns
+from tegula.backends.cuda.planning.whole_tiles import version_whole_tiles
 from tegula.ir import Kernel, Op
 from tegula.options import Options
 from tegula.passes import cleanup
 from tegula.passes.access_loops import carry_scalar_offsets
+from tegula.passes.alignment import Alignments
 from tegula.passes.expansions import expand_ops
 from tegula.passes.pipeline import Pass, run_passes
 
@@ -52,6 +55,7 @@ def _passes_for(kernel: Kernel, plan: Plan) -> list[Pass]:
         (has_descriptors or ir.Sort in kinds, expand),
         (has_loops, count_while_loops),
         (has_loops, carry_scalar_offsets),  # From here on, no loop carries an address tile that merely moves.
+        (not has_dots, partial(version_whole_tiles, plan=plan)),
         (has_dots, split_precise_dots),
         (has_loops, cleanup.remove_dead_ops),
         (reorders and has_dots, partial(describe_rectangles, plan=plan)),
@@ -71,6 +75,7 @@ def _passes_for(kernel: Kernel, plan: Plan) -> list[Pass]:
         (has_loops or has_descriptors, cleanup.hoist_invariants),
         (has_loops or has_descriptors, cleanup.remove_dead_ops),
         (True, assign),
+        (has_dots, partial(take_turns, plan=plan)),  # After the conversions between products are known.
     ]
     return [run for applies, run in steps if applies]
 
@@ -78,11 +83,11 @@ def _passes_for(kernel: Kernel, plan: Plan) -> list[Pass]:
 def expand_rearrangements(kernel: Kernel, plan: Plan) -> None:
     """Expand the ops whose expansions need layouts of their own."""
 
+    alignments = Alignments(kernel)
+
     def keeps(op: Op) -> bool:
-        return (
-            suits_tma(op, plan)
-            if isinstance(op, ir.DescriptorLoad | ir.DescriptorStore)
-            else not isinstance(op, ir.Sort)
-        )
+        if isinstance(op, ir.DescriptorLoad | ir.DescriptorStore):
+            return suits_tma(op, kernel, plan, alignments)
+        return not isinstance(op, ir.Sort)
 
     expand_ops(kernel, keeps)

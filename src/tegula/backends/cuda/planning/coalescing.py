@@ -15,6 +15,8 @@ from tegula.layouts.linear import LANE_BITS, WARP_SIZE, Basis
 from tegula.passes.alignment import VECTOR_BYTES, Alignments
 
 PointerAccess = ir.Load | ir.Store | ir.Atomic | ir.AtomicCas | ir.AsyncCopy
+COLD = "cold"
+"""The hint on an access that seldom runs, and so has no say in the layout."""
 _SECTOR_BYTES = 32
 _LINE_BYTES = 128
 
@@ -40,6 +42,7 @@ class Footprint:
     run: int  # Neighbours along it that are neighbours in memory.
     vector: int  # Those that one instruction may move.
     element_bytes: int
+    equal: int = 1  # Neighbours that have one address.
 
 
 def contiguous_axis(pointer: Value, alignments: Alignments) -> int:
@@ -54,9 +57,9 @@ def footprint_of(op: Op, alignments: Alignments) -> Footprint:
     vector = alignments.vector_length(pointer, getattr(op, "mask", None), axis)
     if isinstance(op, ir.AtomicCas) or (isinstance(op, ir.Atomic) and not op.value.element.is_float):
         vector = 1
-    # Addresses of which nothing is known are most often neighbours too.
-    run = alignments[pointer].axes[axis].contiguity
-    return Footprint(pointer.shape, axis, run if run > 1 else pointer.shape[axis], vector, pointer.type.pointee.size)
+    run, _, equal = alignments[pointer].axes[axis]
+    run = run if run > 1 else pointer.shape[axis]  # Addresses of which nothing is known are most often close too.
+    return Footprint(pointer.shape, axis, run, vector, pointer.type.pointee.size, equal)
 
 
 def buffer_footprint(buffer: Value) -> Footprint:
@@ -86,10 +89,10 @@ def blocked_layout(shape: Shape, team: Team, axis: int = -1, vector: int = 1) ->
 def access_cost(footprint: Footprint, layout: DistributedLayout) -> float:
     """Roughly the issue slots that each warp spends, in the units of `conversion_cost`."""
     axis, size = footprint.axis, footprint.element_bytes
-    vector = min(footprint.vector, layout.contiguous_elements(axis))
+    vector = min(max(footprint.vector, footprint.equal), layout.contiguous_elements(axis))
 
     def touched(piece_bytes: int) -> int:
-        within = max(min(piece_bytes // size, footprint.run), 1)
+        within = max(min(piece_bytes // size * footprint.equal, footprint.run), 1)
         return 1 << sum(any(i >= (within if a == axis else 1) for a, i in enumerate(basis)) for basis in layout.lane)
 
     return layout.num_registers / vector * (2 + touched(_SECTOR_BYTES) / 4 + touched(_LINE_BYTES))

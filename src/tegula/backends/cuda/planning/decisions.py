@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from tegula.ir import Op, Value
+from tegula import ir
+from tegula.ir import Block, Builder, Kernel, Op, Value
 from tegula.options import Options
 
 WARPGROUP = 4
@@ -12,6 +13,7 @@ WARPGROUP = 4
 REGISTERS_PER_MULTIPROCESSOR = 65536
 _SHARED_KIB = {80: 163, 87: 163, 90: 227}
 _SMALLEST_SHARED_KIB = 99
+_LAUNCH_OPS = (ir.Constant, ir.Binary, ir.Compare, ir.Select, ir.Cast, ir.AddPointer)
 
 
 @dataclass
@@ -53,10 +55,24 @@ class Plan:
         whole = (_SHARED_KIB.get(self.capability, _SMALLEST_SHARED_KIB) + 1) * 1024
         return whole // self.blocks_per_multiprocessor - 1024
 
-    def require(self, condition: Value) -> None:
+    def require_multiple(self, value: Value, factor: int) -> None:
+        builder = Builder(Block())
         self.speculative = True
-        self.conditions.append(condition)
+        self.conditions.append(builder.compare("eq", builder.binary("rem", value, factor), 0))
 
     def require_apart(self, pairs: list[tuple[int, int]]) -> None:
         self.speculative |= bool(pairs)
         self.disjoint = sorted({*self.disjoint, *pairs})
+
+
+def follows_from_parameters(value: Value, kernel: Kernel) -> bool:
+    """Whether the launcher can compute a scalar."""
+    seen, pending = {value}, [value]
+    while pending:
+        value = pending.pop()
+        if isinstance(value.producer, _LAUNCH_OPS):
+            pending += [operand for operand in value.producer.operands if operand not in seen]
+            seen.update(value.producer.operands)
+        elif value not in kernel.body.arguments:
+            return False
+    return True

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tegula import ir
 from tegula.backends.cuda.planning import occupancy
-from tegula.backends.cuda.planning.decisions import Plan
+from tegula.backends.cuda.planning.decisions import Plan, follows_from_parameters
 from tegula.backends.cuda.planning.hazards import Hazards
 from tegula.backends.cuda.planning.loops import inputs_of
 from tegula.backends.cuda.planning.staging import allocate, allocate_barriers, byte_size, entry, swizzled_layout
@@ -17,10 +17,22 @@ from tegula.passes.alignment import VECTOR_BYTES, Alignments
 _WIDEST_SWIZZLE = 128
 
 
-def suits_tma(op: Op, plan: Plan) -> bool:
-    assert isinstance(op, ir.DescriptorLoad | DescriptorStore)
-    block = op.descriptor.type
-    return plan.capability >= 90 and block.rank <= 5 and block.shape[-1] * block.element.size >= VECTOR_BYTES
+def suits_tma(op: ir.DescriptorLoad | DescriptorStore, kernel: Kernel, plan: Plan, alignments: Alignments) -> bool:
+    """TMA stores whole units of 16 bytes, even past the end of a row."""
+    block, maker = op.descriptor.type, op.descriptor.producer
+    size = block.element.size
+    if plan.capability < 90 or block.rank > 5 or block.shape[-1] * size < VECTOR_BYTES:
+        return False
+    if block.count * size < _WIDEST_SWIZZLE or isinstance(op, ir.DescriptorLoad):
+        return block.count * size >= _WIDEST_SWIZZLE  # Each slot of a ring must be aligned to this.
+    assert isinstance(maker, ir.MakeDescriptor)
+    width = maker.sizes[-1]
+    if alignments[width].divisibility * size >= VECTOR_BYTES:
+        return True
+    if not (plan.may_speculate and follows_from_parameters(width, kernel)):
+        return False
+    plan.require_multiple(width, VECTOR_BYTES // size)
+    return True
 
 
 def lay_out_descriptors(kernel: Kernel) -> None:

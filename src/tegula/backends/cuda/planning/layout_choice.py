@@ -17,6 +17,7 @@ from itertools import count
 from tegula import ir
 from tegula.backends.cuda.planning import layout_rules as rules
 from tegula.backends.cuda.planning.coalescing import (
+    COLD,
     Footprint,
     PointerAccess,
     Team,
@@ -141,7 +142,8 @@ class LayoutGraph:
             elif node.layout is None and isinstance(node.op, ir.BufferLoad | ir.BufferStore):
                 node.preferred = best_layout([buffer_footprint(node.op.buffer)], node.team)
         for nodes in alike.values():
-            layout = best_layout([node.footprint for node in nodes if node.footprint], nodes[0].team)
+            voters = [node for node in nodes if node.op and COLD not in node.op.hints] or nodes
+            layout = best_layout([node.footprint for node in voters if node.footprint], nodes[0].team)
             for node in nodes:
                 node.preferred = layout
                 if isinstance(node.op, ir.AsyncCopy) and node.footprint:

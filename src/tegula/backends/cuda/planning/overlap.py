@@ -164,36 +164,34 @@ def _releases_after(body: Block, lingering: list[WarpgroupMma]) -> list[ir.MBarr
 
 
 def _lingering_products(loop: For) -> list[WarpgroupMma]:
-    """The body's last products, whose results only go round the loop, and whose operands outlast the iteration."""
+    """The body's last products, if they only add to sums that the loop carries, from buffers that outlast it.
+
+    With any other use of such a sum in the loop, the assembler would wait for every product at once.
+    """
     body = loop.body
     if any(op.block_fields and holds(op, WarpgroupMma) for op in body.ops):
         return []
-    users = ir.find_users(body)
-    place = {op: at for at, op in enumerate(body.ops)}
-    products = [op for op in body.ops if isinstance(op, WarpgroupMma)]
-    # Where this iteration first reads a product of its own, all of the previous one's are done.
-    needs = [place[user] for op in products for user in users[op.result] if _is_plain_use(user, op.result, place)]
-    settled = min(needs, default=len(body.ops))
+    users, inside = ir.find_users(body), set(body.ops)
 
     def outlasts(operand: Value) -> bool:
         op = operand.producer
-        if not isinstance(operand.type, BufferType):
-            return op in place and place[op] > settled if op else False
         while isinstance(op, View) and not isinstance(op, ir.BufferIndex):
             op = op.buffer.producer
-        if isinstance(op, ir.BufferIndex) and op in place:
-            return op.buffer.shape[0] > 1 and op.buffer.producer not in place
-        return op not in place
+        if isinstance(op, ir.BufferIndex) and op in inside:
+            return op.buffer.shape[0] > 1 and op.buffer.producer not in inside
+        return op not in inside and isinstance(operand.type, BufferType)
+
+    def only_accumulates(product: WarpgroupMma) -> bool:
+        total = product.accumulator
+        while isinstance(earlier := total.producer, WarpgroupMma) and len(users[total]) == 1:
+            total = earlier.accumulator
+        is_carried = users[product.result] == [body] and total is loop.carried[body.yields.index(product.result)]
+        return is_carried and len(users[total]) == 1 and product.max_imprecise_terms is None
 
     lingering: list[WarpgroupMma] = []
-    for product in reversed(products):
-        is_private = users[product.result] == [body] and product.max_imprecise_terms is None
-        if not (is_private and outlasts(product.left) and outlasts(product.right)):
+    for product in (op for op in reversed(body.ops) if isinstance(op, WarpgroupMma)):
+        if not (only_accumulates(product) and outlasts(product.left) and outlasts(product.right)):
             break
         lingering.insert(0, product)
     barriers = [release.barrier.producer for release in _releases_after(body, lingering)]
     return lingering if all(isinstance(op, ir.BufferIndex) and op.buffer.shape[0] > 1 for op in barriers) else []
-
-
-def _is_plain_use(user: Op | Block, value: Value, place: dict[Op, int]) -> bool:
-    return user in place and not (isinstance(user, WarpgroupMma) and user.left is not value)

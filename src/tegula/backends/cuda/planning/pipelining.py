@@ -202,15 +202,21 @@ class _Pipeline:
 
 def _load_ahead(loop: For, before: Builder, after: Builder, survey: _Survey) -> None:
     threads, room = survey.plan.num_warps * WARP_SIZE, _MOST_PREFETCHED
+    has_products = holds(loop, PRODUCTS)
     loads: list[TileLoad] = []
     for op in loop.body.ops:
-        if isinstance(op, ir.Load) and op.reads:
+        # A row of numbers that meets a product's result is held many times over.
+        if (
+            isinstance(op, ir.Load)
+            and op.reads
+            and not (has_products and len(op.result.shape) == 1 and op.result.element.is_float)
+        ):
             vector = footprint_of(op, survey.alignments).vector if op.result.shape else 1
             registers = -(-op.result.type.count // (threads * vector)) * -(-op.result.element.size * vector // 4)
             if registers <= room:
                 loads.append(op)
                 room -= registers
-    loads, pairs = survey.choose(loop, loads, may_speculate=holds(loop, PRODUCTS) or loop.num_stages is not None)
+    loads, pairs = survey.choose(loop, loads, may_speculate=has_products or loop.num_stages is not None)
     if not loads:
         return
     survey.plan.require_apart(pairs)

@@ -19,7 +19,7 @@ from functools import reduce
 from tegula import ir
 from tegula.backends.cuda.planning.coalescing import contiguous_axis
 from tegula.backends.cuda.planning.dead_lanes import DeadLanes
-from tegula.backends.cuda.planning.decisions import Plan
+from tegula.backends.cuda.planning.decisions import Plan, follows_from_parameters
 from tegula.backends.cuda.planning.dots import warpgroup_layout
 from tegula.backends.cuda.planning.hazards import Hazards
 from tegula.backends.cuda.planning.loops import holds
@@ -33,20 +33,6 @@ _ORIGIN = 1024  # A tensor map needs some aligned address to count from.
 _COORDINATE_BITS = 30
 _SHORTEST_ROW = 32
 _SMALLEST_TILE = 2048
-_LAUNCH_OPS = (ir.Constant, ir.Binary, ir.Compare, ir.Select, ir.Cast, ir.AddPointer)
-
-
-def follows_from_parameters(value: Value, kernel: Kernel) -> bool:
-    """Whether the launcher can compute a scalar."""
-    seen, pending = {value}, [value]
-    while pending:
-        value = pending.pop()
-        if isinstance(value.producer, _LAUNCH_OPS):
-            pending += [operand for operand in value.producer.operands if operand not in seen]
-            seen.update(value.producer.operands)
-        elif value not in kernel.body.arguments:
-            return False
-    return True
 
 
 @dataclass
@@ -195,8 +181,7 @@ class _Promotion:
         assert isinstance(access, ir.Load | ir.Store)
         scalars = _Scalars(builder, self._replacements)
         for period, length in rectangle.periods:
-            remainder = builder.binary("rem", scalars.of(period), length)
-            self._plan.require(builder.compare("eq", remainder, 0))
+            self._plan.require_multiple(scalars.of(period), length)
         shape, order = access.pointer.shape, (1 - rectangle.axis, rectangle.axis)
         descriptor, offsets = _locate(rectangle, shape, scalars)
         self._plan.described[descriptor] = scalars.current(rectangle.base)

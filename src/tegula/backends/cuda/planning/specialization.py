@@ -2,7 +2,6 @@
 
 The producer is a copy of the kernel with everything removed that its loads do not need, so it follows any control flow,
 and runs as far ahead as the rings allow. The consumers wait for a slot's "full" barrier and arrive at its "empty" one.
-They share no other barrier, so that warpgroups drift apart and one's products overlap another's arithmetic.
 """
 
 from __future__ import annotations
@@ -15,7 +14,7 @@ from tegula.backends.cuda.planning.decisions import Plan
 from tegula.backends.cuda.planning.descriptors import first_effect
 from tegula.backends.cuda.planning.hazards import Hazards, Pairs
 from tegula.backends.cuda.planning.loops import PRODUCTS, carry, holds
-from tegula.backends.cuda.planning.persistence import loop_over_programs, programs_are_alike
+from tegula.backends.cuda.planning.persistence import choose_dealing, loop_over_programs
 from tegula.backends.cuda.planning.pipelining import stages_of
 from tegula.backends.cuda.planning.rings import PRODUCER_REGISTERS, Ring, Transfer, form_rings, size_rings
 from tegula.backends.cuda.planning.staging import allocate_barriers, entry
@@ -35,23 +34,20 @@ def specialize_warps(kernel: Kernel, plan: Plan) -> None:
     if not plan.is_hopper or plan.options.maxnreg or (pairs := _find_independence(kernel, plan)) is None:
         return
     rings = form_rings(_find_transfers(kernel, plan))
-    may_persist = programs_are_alike(kernel, plan)
-    if (registers := size_rings(kernel, plan, rings, may_persist)) is None:
+    dealing = choose_dealing(kernel, plan)
+    if (registers := size_rings(kernel, plan, rings, dealing is not None)) is None:
         plan.blocks_per_multiprocessor = 1
         return
     plan.require_apart(pairs)
     plan.has_producer, plan.registers, plan.consumer_registers = True, *registers
-    if may_persist and plan.blocks_per_multiprocessor == 1:
-        program = kernel.body
-        loop_over_programs(kernel, plan)
-        for transfer in (transfer for ring in rings for transfer in ring.transfers if transfer.block is program):
-            assert isinstance(plan.program_loop, ir.For)
-            transfer.block = plan.program_loop.body
+    if dealing and plan.blocks_per_multiprocessor == 1:
+        loop_over_programs(kernel, plan, dealing)
+        sized, rings = rings, form_rings(_find_transfers(kernel, plan))  # The loads have new places.
+        for ring, old in zip(rings, sized, strict=True):
+            ring.slots = old.slots
 
-    consumer = Block(ops=kernel.body.ops)
-    for transfer in (transfer for ring in rings for transfer in ring.transfers if transfer.block is kernel.body):
-        transfer.block = consumer
-    kernel.body.ops = []
+    consumer, kernel.body = kernel.body, Block(kernel.body.arguments)
+    consumer.arguments = []
     builder = Builder(kernel.body, kernel.location)
     for ring in rings:
         ring.buffers = [stream.allocate(builder, ring.slots) for stream in ring.transfers[0].streams]

@@ -1,0 +1,55 @@
+"""Makes warpgroups take turns at the tensor cores in loops that also do much arithmetic.
+
+Left alone, they wait for the same tiles and fall into step: all multiply at once, and then all leave the tensor cores
+idle. With turns, one's products run during another's softmax.
+"""
+
+from __future__ import annotations
+
+from tegula import ir
+from tegula.backends.cuda.planning.decisions import WARPGROUP, Plan
+from tegula.ir import Builder, For, Kernel, Op, WarpgroupMma
+
+_BETWEEN_PRODUCTS = (ir.Binary, ir.Cast, ir.Constant, ir.Splat, ir.Broadcast, ir.ExpandDims, ir.BufferIndex)
+_VIEWS = (ir.BufferPermute, ir.BufferReshape)
+
+
+def take_turns(kernel: Kernel, plan: Plan) -> None:
+    def visit(loop: Op, builder: Builder) -> tuple[ir.Value, ...] | None:
+        if not isinstance(loop, For) or not _gains(loop):
+            return None
+        runs = _find_runs(loop.body.ops)
+        for first, last in reversed(runs):
+            loop.body.ops.insert(last + 1, _turn("pass", loop))
+            loop.body.ops.insert(first, _turn("take", loop))
+        builder.block.ops += [_turn("open", loop), loop, _turn("close", loop)]
+        return loop.results
+
+    if plan.has_producer and plan.num_warps > WARPGROUP:
+        ir.rewrite(kernel.body, visit)
+
+
+def _turn(step: str, loop: For) -> Op:
+    turn = ir.WarpgroupTurn(step)  # type: ignore[arg-type]
+    turn.location = loop.location
+    return turn
+
+
+def _gains(loop: For) -> bool:
+    """A barrier for all warps within a turn would hang, so no operand may be written to shared memory in the loop."""
+    kinds = [type(op) for op in loop.body.ops]
+    is_plain = not any(op.block_fields and not op.isolated for op in loop.body.ops) and ir.BufferStore not in kinds
+    return is_plain and kinds.count(WarpgroupMma) > 1 and ir.Math in kinds
+
+
+def _find_runs(ops: list[Op]) -> list[tuple[int, int]]:
+    """The places of the first and last of products that follow each other with nothing between that can block."""
+    runs: list[tuple[int, int]] = []
+    is_open = False
+    for place, op in enumerate(ops):
+        if isinstance(op, WarpgroupMma):
+            runs.append((runs.pop()[0] if is_open else place, place))
+            is_open = True
+        elif not isinstance(op, _BETWEEN_PRODUCTS + _VIEWS):
+            is_open = False
+    return runs
