@@ -44,7 +44,8 @@ def multiply(op: ir.Dot | ir.WarpgroupMma, left: Array, right: Array, accumulato
 def _sort(op: ir.Sort, source: Array) -> Array:
     keys = to_double(source, op.source.dtype) if op.source.element.is_float else source
     ascending = np.take_along_axis(source, np.argsort(keys, op.axis, kind="stable"), op.axis)
-    return np.flip(ascending, op.axis) if op.descending else ascending
+    ordered = np.flip(ascending, op.axis) if op.descending else ascending
+    return ordered.take(range(op.result.shape[op.axis]), op.axis)
 
 
 def _histogram(op: ir.Histogram, source: Array, mask: Array = True) -> Array:
