@@ -1,5 +1,6 @@
 """The native launcher does exactly what the Python path does."""
 
+import functools
 import gc
 import random
 import sys
@@ -24,6 +25,17 @@ RECORD = np.zeros(64, np.int64)
 SCALE = tl.constexpr(2)
 
 
+@functools.cache
+def recording_artifact(types):
+    def record(f):
+        start = Operand("ptr", f"inttoptr (i64 {RECORD.ctypes.data} to ptr)")
+        f.store(f.load("<3 x i32>", f["launch"]), start)
+        for index, element in enumerate(types):
+            f.store(argument(f, index, f"i{8 * element.size}"), f.offset(start, 2 + index, "i64"))
+
+    return build(record, types)
+
+
 class Recorder(Backend):
     """Its kernels write their grid and arguments to `RECORD`."""
 
@@ -33,15 +45,7 @@ class Recorder(Backend):
         return f"recorder at {RECORD.ctypes.data}"
 
     def compile(self, kernel, options):
-        types = [value.element for value in kernel.body.arguments]
-
-        def record(f):
-            start = Operand("ptr", f"inttoptr (i64 {RECORD.ctypes.data} to ptr)")
-            f.store(f.load("<3 x i32>", f["launch"]), start)
-            for index, element in enumerate(types):
-                f.store(argument(f, index, f"i{8 * element.size}"), f.offset(start, 2 + index, "i64"))
-
-        return build(record, types)
+        return recording_artifact(tuple(value.element for value in kernel.body.arguments))
 
     def load(self, artifact):
         return native.NativeExecutable(artifact)

@@ -91,7 +91,6 @@ class NativeExecutable(Executable):
             team=ctypes.addressof(threads.TEAM),
             arena_size=metadata["arena_size"],
             waits=metadata["waits"],
-            nanoseconds=1 << 16,  # Until a launch has been timed, any grid is worth sharing.
         )
         self.reporter: Reporter | None = None
         self.sites = [site_from_json(site) for site in metadata["sites"]]

@@ -52,7 +52,7 @@ class Program(ctypes.Structure):
         ("arena_size", c_int64),
         ("waits", c_int64),  # Whether one program may wait for another.
         ("report", c_void_p),  # `void f(Context *, i32 site, void *values)`.
-        ("nanoseconds", c_int64),  # What one program took lately.
+        ("nanoseconds", c_int32 * 4),  # What one program took in each of the last launches.
     )
 
 

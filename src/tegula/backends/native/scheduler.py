@@ -23,7 +23,7 @@ from tegula.backends.native.records import (
 from tegula.backends.native.text import NULL, Function, Module, Operand, constant, zero
 
 # Times are in nanoseconds.
-WORTH_SHARING = 6_000  # Less work than this is over before other threads could help.
+WORTH_SHARING = 10_000  # Less work than this is over before other threads could help.
 CLAIM_TIME = 25_000  # A thread claims about this much work at once.
 POOL_RETRY_TIME = 200_000  # How long a launch works alone before it asks again for a pool that was taken.
 SPIN_TIME = 300_000  # How long an idle thread of the pool stays awake.
@@ -303,7 +303,9 @@ def _define_run(module: Module) -> None:
     launch["total"], launch["threads"] = total, 1
 
     # A grid that seems small starts on this thread, and is shared after all if it turns out to be slow.
-    expected = program.acquire("nanoseconds")
+    # The slowest recent launch counts, because sharing a small grid costs little and keeping a large one costs much.
+    recent = f.load("<4 x i32>", program.address("nanoseconds"))
+    expected = f.cast("zext", f.call("i32", "llvm.vector.reduce.umax.v4i32", recent), "i64")
     is_small = f.compare("slt", f.multiply(expected, f.intrinsic("smin", total, _i64(WORTH_SHARING))), WORTH_SHARING)
     with f.when(f.binary("or", is_small, f.compare("eq", total, 1))):
         f.call("void", "work", launch.pointer, _i64(0), _i64(2 * WORTH_SHARING))
@@ -311,10 +313,9 @@ def _define_run(module: Module) -> None:
         f.call("void", "share", launch.pointer)
     _spin_while(f, lambda: f.compare("ne", launch.acquire("extra_threads"), 0))
 
-    # The estimate falls slowly, because sharing a small grid costs little and keeping a large one costs much.
-    measured = f.add(f.binary("udiv", launch["busy_nanoseconds"], total), 1)
-    remembered = f.binary("udiv", f.multiply(expected, 3), 4)
-    program.release("nanoseconds", f.intrinsic("umin", f.intrinsic("umax", measured, remembered), _i64(1 << 20)))
+    measured = f.intrinsic("umin", f.add(f.binary("udiv", launch["busy_nanoseconds"], total), 1), _i64(WORTH_SHARING))
+    latest = f.insert(f.shuffle(recent, None, [0, 0, 1, 2]), f.cast("trunc", measured, "i32"), 0)
+    f.store(latest, program.address("nanoseconds"))
     f.ret(launch["status"])
 
 
