@@ -57,6 +57,7 @@ from tegula.ir.ops.buffers import (
 )
 from tegula.ir.ops.collective import Dot, Fold, Gather, Histogram, Reduce, Scan, Sort
 from tegula.ir.ops.control import For, If, While
+from tegula.ir.ops.cooperation import GridBarrier, RemoteAddress
 from tegula.ir.ops.memory import (
     Assert,
     Assume,
@@ -168,6 +169,7 @@ __all__ = [
     "Fold",
     "For",
     "Gather",
+    "GridBarrier",
     "Histogram",
     "If",
     "InlineAsm",
@@ -196,6 +198,7 @@ __all__ = [
     "Promise",
     "ProxyFence",
     "Reduce",
+    "RemoteAddress",
     "Reshape",
     "Scan",
     "Select",

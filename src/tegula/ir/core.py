@@ -195,6 +195,7 @@ class Kernel:
     body: Block
     explicit_layouts: bool = False  # Written in Gluon: the author's layouts, buffers and schedule stand.
     location: Location | None = None
+    cluster_dims: tuple[int, int, int] = (1, 1, 1)  # See `ops.cooperation`.
 
     @overload
     def walk(self) -> Iterator[Op]: ...

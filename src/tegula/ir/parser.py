@@ -6,13 +6,13 @@ import dataclasses
 import json
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from tegula import layouts
 from tegula.errors import Location, TritonError
 from tegula.ir.core import OPS, Block, Kernel, MalformedError, Op, Parameter, Value
 from tegula.ir.printer import FORMAT_VERSION, TYPE_KEYWORDS
-from tegula.ir.types import DTYPES, Element, PointerType, TileType, Type
+from tegula.ir.types import DTYPES, Element, PointerType, Space, TileType, Type
 from tegula.ir.verifier import verify
 
 T = TypeVar("T")
@@ -61,8 +61,9 @@ class _Parser:
         if not isinstance(kernel_name, str) or not all(isinstance(item, Parameter) for item in parameters):
             raise ValueError("expected the kernel's name and its parameters")
         explicit_layouts = self.accept("explicit_layouts")
+        x, y, z = map(int, self.literal()) if self.accept("cluster_dims") else (1, 1, 1)
         self.expect("{")
-        kernel = Kernel(kernel_name, parameters, self.block(), explicit_layouts, self.location())
+        kernel = Kernel(kernel_name, parameters, self.block(), explicit_layouts, self.location(), (x, y, z))
         self.skip_blank_lines()
         self.expect(_END)
         return kernel
@@ -147,8 +148,8 @@ class _Parser:
 
     def element(self) -> Element:
         if self.accept("*"):
-            shared = self.accept("shared")
-            return PointerType(self.element(), "shared" if shared else "global")
+            space: Any = self.take() if self.tokens[-1] in get_args(Space) else "global"
+            return PointerType(self.element(), space)
         if (name := self.take()) not in DTYPES:
             raise ValueError(f"unknown type {name!r}")
         return DTYPES[name]

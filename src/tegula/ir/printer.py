@@ -29,6 +29,7 @@ def format_kernel(kernel: Kernel, *, locations: bool = True) -> str:
     printer = _Printer(locations)
     header = ["kernel", json.dumps(kernel.name), printer.literal(kernel.parameters)]
     header += ["explicit_layouts"] * kernel.explicit_layouts
+    header += ["cluster_dims", printer.literal(kernel.cluster_dims)] * (kernel.cluster_dims != (1, 1, 1))
     text = f"{' '.join(header)} {printer.block(kernel.body)}{printer.location(kernel.location)}\n"
     layouts = [f"#{number} = {printer.literal(layout)}\n" for layout, number in printer.layouts.items()]
     return f"tegula.ir {FORMAT_VERSION}\n{''.join(layouts)}{text}"

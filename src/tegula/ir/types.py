@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tegula.layouts import DistributedLayout, SharedLayout
 
 Shape = tuple[int, ...]
+Space = Literal["global", "shared", "cluster"]  # "cluster" is the shared memory of any program in the cluster.
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +108,7 @@ class PointerType:
     """A 64-bit address of `pointee`s. Memory holds truth values as bytes, so the pointee is never `i1`."""
 
     pointee: Element
-    space: Literal["global", "shared"] = "global"
+    space: Space = "global"
 
     bits = 64
     size = 8

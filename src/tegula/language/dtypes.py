@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from tegula import ir
 from tegula.errors import CompilationError
+from tegula.ir.types import Space
 from tegula.language.compile_time import base_type, unwrap
 
 TRITON_MAX_TENSOR_NUMEL = 1 << 20
@@ -18,6 +19,8 @@ _IR_TYPES = {
     for name in "int1 int8 int16 int32 int64 uint8 uint16 uint32 uint64 fp16 bf16 fp32 fp64 "
     "fp8e4b15 fp8e4nv fp8e4b8 fp8e5 fp8e5b16".split()
 }
+_SPACES: dict[int, Space] = {1: "global", 3: "shared", 7: "cluster"}  # By LLVM's numbers for NVIDIA.
+_SPACE_NUMBERS = {space: number for number, space in _SPACES.items()}
 
 
 def _one_of(*names: str) -> Callable[[dtype], bool]:
@@ -135,7 +138,7 @@ class pointer_type(dtype):
         self.address_space, self.const = address_space, const
         self.name = f"{'const_' * const}pointer<{element_ty}{'' if address_space == 1 else f', {address_space}'}>"
         pointee = ir.i8 if element_ty.is_bool() or element_ty.is_void() else element_ty.scalar.ir
-        self.ir = ir.PointerType(pointee, "shared" if address_space == 3 else "global")
+        self.ir = ir.PointerType(pointee, _SPACES.get(address_space, "global"))
 
     def mangle(self) -> str:
         return f"P{self.element_ty.mangle()}"
@@ -199,7 +202,7 @@ pi32_t = pointer_type(int32)
 
 def from_ir(element: ir.Element) -> dtype:
     if isinstance(element, ir.PointerType):
-        return pointer_type(from_ir(element.pointee), 3 if element.space == "shared" else 1)
+        return pointer_type(from_ir(element.pointee), _SPACE_NUMBERS[element.space])
     return _BY_IR_TYPE[element]
 
 
@@ -209,8 +212,8 @@ def get_int_dtype(bitwidth: int, signed: bool) -> dtype:
     return from_ir(ir.integer_type(unwrap(bitwidth), unwrap(signed)))
 
 
-def str_to_ty(name: str) -> dtype:
-    """The type that a signature spells `i32`, `*fp32` or, for a pointer to constants, `*kfp32`."""
+def str_to_ty(name: str, c: Any = None) -> dtype:
+    """The type that a signature spells `i32`, `*fp32` or, for a pointer to constants, `*kfp32`. `c` is unused."""
     if name.startswith("*"):
         return pointer_type(str_to_ty(name[1:].removeprefix("k")), const=name.startswith("*k"))
     if name not in _BY_SIGNATURE:
