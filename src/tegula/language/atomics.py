@@ -16,7 +16,9 @@ from tegula.language.arithmetic import where
 from tegula.language.checks import choice
 from tegula.language.conversions import convert, reinterpret
 from tegula.language.dtypes import get_int_dtype, pointer_type
+from tegula.language.extra.cuda import globaltimer
 from tegula.language.memory import Access
+from tegula.language.reductions import reduce_or
 from tegula.language.tensors import emit, method, tensor
 from tegula.language.tracing import current
 
@@ -107,3 +109,27 @@ def atomic_store(pointer: Any, val: Any, mask: Any = None, sem: str | None = Non
     access = Access("tl.atomic_store", pointer, mask, val, writes=True)
     semantics = _semantics(sem, scope, ("release", "relaxed"))
     current().builder.append(ir.Store(access.pointer.handle, access.data[0].handle, access.mask_handle, **semantics))
+
+
+@method
+def atomic_poll(
+    pointer: Any, expected_value: Any, sem: str | None = None, scope: str | None = None, timeout_ns: Any = None
+) -> tensor:
+    """Wait until memory holds `expected_value` in every lane, or the time is up. It gives the lanes that saw it."""
+    access, builder = Access("tl.atomic_poll", pointer, None, expected_value, writes=False), current().builder
+    if not access.element.is_int() or access.element.primitive_bitwidth < 16:
+        raise CompilationError(f"atomic_poll needs integers of 16 bits or more, not {access.element}")
+    deadline = None if timeout_ns is None else globaltimer() + timeout_ns
+
+    def poll(seen: tensor | None) -> tensor:
+        matches = atomic_load(access.pointer, None if seen is None else ~seen, sem, scope) == access.data[0]
+        return matches if seen is None else seen | matches
+
+    first = poll(None).handle
+    test, body = ir.Block.taking([first.type]), ir.Block.taking([first.type])
+    with builder.inside(test):
+        waits = reduce_or(~tensor(test.arguments[0]), None)
+        test.yields = [(waits if deadline is None else waits & (globaltimer() < deadline)).handle]
+    with builder.inside(body):
+        body.yields = [poll(tensor(body.arguments[0])).handle]
+    return emit(ir.While([first], test, body), access.pointer)

@@ -23,16 +23,16 @@ def _pack_size(pack: Any) -> int:
     return pack
 
 
-def _deal(x: tensor, hands: int) -> list[tensor]:
+def deal(x: tensor, hands: int) -> list[tensor]:
     """Tile `i` of the result holds every `hands`-th element of the last axis, from the `i`-th on."""
     if hands == 1:
         return [x]
-    evens, odds = (_deal(half, hands // 2) for half in split(reshape(x, *x.shape[:-1], x.shape[-1] // 2, 2)))
+    evens, odds = (deal(half, hands // 2) for half in split(reshape(x, *x.shape[:-1], x.shape[-1] // 2, 2)))
     return [hand for pair in zip(evens, odds) for hand in pair]
 
 
-def _collect(hands: list[tensor]) -> tensor:
-    return hands[0] if len(hands) == 1 else interleave(_collect(hands[0::2]), _collect(hands[1::2]))
+def collect(hands: list[tensor]) -> tensor:
+    return hands[0] if len(hands) == 1 else interleave(collect(hands[0::2]), collect(hands[1::2]))
 
 
 @builtin
@@ -44,14 +44,14 @@ def map_elementwise(scalar_fn: Callable[..., Any], *args: Any, pack: int = 1) ->
     operands, pack = broadcast_all(*map(to_tensor, args)), _pack_size(pack)
     if pack > (operands[0].shape[-1:] or [1])[0]:
         raise CompilationError(f"pack={pack} is more than the last axis of {operands[0]} holds")
-    hands = [hand for x in operands for hand in _deal(x, pack)]
+    hands = [hand for x in operands for hand in deal(x, pack)]
     lifted = lift(trace_on_scalars(scalar_fn, hands), [hand.handle for hand in hands], current().builder)
     if len(lifted) % pack:
         raise CompilationError(
             f"with pack={pack}, the function must return a multiple of {pack} values, not {len(lifted)}"
         )
     parts = [tensor(value, None, hands[0].named_layout) for value in lifted]
-    results = [_collect(parts[first : first + pack]) for first in range(0, len(parts), pack)]
+    results = [collect(parts[first : first + pack]) for first in range(0, len(parts), pack)]
     return results[0] if len(results) == 1 else Tuple(results)
 
 

@@ -61,9 +61,7 @@ def _stretch(x: tensor, shape: ir.Shape) -> tensor:
         return x
     if not x.handle.shape:
         return emit_in_layout(ir.Splat(x.handle, shape), x.dtype, None)
-    layout = x.named_layout
-    if layout is None or isinstance(layout, DistributedLinearLayout):
-        layout = _implied(x, lambda linear: linear.broadcast(shape))
+    layout = x.named_layout or _implied(x, lambda linear: linear.broadcast(shape))
     return emit_in_layout(ir.Broadcast(x.handle, shape), x.dtype, layout)
 
 
@@ -111,7 +109,7 @@ def _insert_axis(x: tensor, axis: int) -> tensor:
         if layout.dim != axis:
             raise CompilationError(f"a tile in {layout} can gain axis {layout.dim}, but not axis {axis}")
         layout = layout.parent
-    if layout is x.named_layout or isinstance(layout, DistributedLinearLayout):
+    else:
         layout = _implied(x, lambda linear: linear.expanded(axis))
     return emit_in_layout(ir.ExpandDims(x.handle, axis), x.dtype, layout)
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tegula.gluon.nvidia.im2col import TensorDescriptorIm2Col
 from tegula.layouts import NVMMASharedLayout
 from tegula.runtime import wrappers
 
-__all__ = ["TensorDescriptor"]
+__all__ = ["TensorDescriptor", "TensorDescriptorIm2Col"]
 
 
 class TensorDescriptor(wrappers.TensorDescriptor):

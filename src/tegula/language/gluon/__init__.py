@@ -13,6 +13,7 @@ from tegula.language import (
     atomic_max,
     atomic_min,
     atomic_or,
+    atomic_poll,
     atomic_store,
     atomic_xchg,
     atomic_xor,
@@ -100,6 +101,7 @@ from tegula.language import (
 from tegula.language.compile_time import base_type, base_value
 from tegula.language.dtypes import distributed_type
 from tegula.language.gluon import _core, _layouts, extra, fpsan, nvidia
+from tegula.language.gluon.assembly import inline_asm
 from tegula.language.gluon.caching import CachePolicy
 from tegula.language.gluon.memory import load, store
 from tegula.language.gluon.partitions import barrier, num_ctas, num_warps, thread_barrier, warp_specialize
@@ -161,6 +163,7 @@ __all__ = [
     "atomic_max",
     "atomic_min",
     "atomic_or",
+    "atomic_poll",
     "atomic_store",
     "atomic_xchg",
     "atomic_xor",
@@ -209,6 +212,7 @@ __all__ = [
     "full_like",
     "gather",
     "histogram",
+    "inline_asm",
     "inline_asm_elementwise",
     "int1",
     "int8",

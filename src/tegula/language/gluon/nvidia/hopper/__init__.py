@@ -5,6 +5,7 @@ from __future__ import annotations
 from tegula import ir
 from tegula.language.gluon.nvidia.ampere import CachePolicy, FractionalEvictionPolicy, mma_v2
 from tegula.language.gluon.nvidia.hopper import async_copy, cluster, mbarrier, tma
+from tegula.language.gluon.nvidia.hopper.staging import async_store
 from tegula.language.gluon.nvidia.hopper.warpgroup import (
     warpgroup_mma,
     warpgroup_mma_accumulator,
@@ -17,6 +18,7 @@ __all__ = [
     "CachePolicy",
     "FractionalEvictionPolicy",
     "async_copy",
+    "async_store",
     "cluster",
     "fence_async_shared",
     "mbarrier",

@@ -13,6 +13,7 @@ from tegula.language.conversions import to_tensor
 from tegula.language.descriptors import checked_descriptor, tensor_descriptor
 from tegula.language.gluon.caching import advice
 from tegula.language.gluon.nvidia.ampere.mbarrier import barrier_handle, predicate
+from tegula.language.gluon.nvidia.hopper.staging import async_load_im2col, tensor_descriptor_im2col
 from tegula.language.gluon.shared import buffer_handle, shared_memory_descriptor
 from tegula.language.memory import load_advice
 from tegula.language.tensors import emit, tensor
@@ -29,10 +30,12 @@ __all__ = [
     "async_copy_global_to_shared",
     "async_copy_shared_to_global",
     "async_load",
+    "async_load_im2col",
     "async_store",
     "make_tensor_descriptor",
     "store_wait",
     "tensor_descriptor",
+    "tensor_descriptor_im2col",
 ]
 
 
