@@ -64,6 +64,9 @@ def test_sort(target, dtype, shape, dim, down):
         (np.int32, (32, 2), 0, 4, False),
         (np.float16, (2, 16), 1, 1, True),
         (np.uint8, (2, 8), 1, 8, True),
+        (np.int32, (2, 128), 1, 32, False),
+        (np.float64, (16, 32), 0, 2, True),
+        (np.int16, (16, 4), 1, 2, True),
     ],
 )
 def test_topk(target, dtype, shape, dim, k, down):

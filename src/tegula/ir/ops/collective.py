@@ -94,16 +94,25 @@ class Dot(Op):
 
 @op("sort", pure=True)
 class Sort(Op):
-    """Each line along `axis`, in order. Where NaNs go is unspecified."""
+    """Each line along `axis` in order, or the first `count` of that. NaNs are greatest.
+
+    `bitonic` is the author's word that each line rises and then falls, or the reverse.
+    """
 
     source: Value
     axis: int
     descending: bool = False
+    count: int | None = None
+    bitonic: bool = False
 
     def result_types(self) -> Sequence[Type]:
-        return [self.source.type]
+        if self.count is None:
+            return [self.source.type]
+        shape = self.source.shape
+        return [self.source.tile.with_shape((*shape[: self.axis], self.count, *shape[self.axis + 1 :]))]
 
     def verify(self) -> None:
+        require(not (self.bitonic and self.count), "a bitonic merge keeps whole lines")
         require(0 <= self.axis < len(self.source.shape), "no such axis")
 
 

@@ -25,9 +25,9 @@ def expand_ops(kernel: Kernel, keeps: Callable[[Op], bool]) -> None:
             tracer = Tracer(builder, op.result.tile, expand)
             return [expansion(*(Lane(tracer, operand) for operand in op.operands)).value]
         if isinstance(op, Sort) and not keeps(op):
-            from tegula.language.sorting import sort_by_network
+            from tegula.passes.expansions.sorting import expand_sort
 
-            return [sort_by_network(builder, op.source, op.axis, op.descending)]
+            return [expand_sort(op, builder, expand)]
         if isinstance(op, InlineAsm) and not keeps(op):
             from tegula.passes.expansions.inline_ptx import translate_inline_asm
 

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tegula.ir import Block, Builder, For, If, Reshape, TileType, Value, i32
-from tegula.language.sorting import simple_reduction
+from tegula.ir import BinaryKind, Block, Builder, For, If, Reduce, Reshape, TileType, Value, i32
 from tegula.passes.expansions.lanes import Lane, Tracer, where
 
 Step = Callable[..., Sequence[Lane]]
+
+
+def simple_reduction(kind: BinaryKind, source: Value, axis: int) -> Reduce:
+    combine = Block.taking([TileType(source.element)] * 2)
+    combine.yields = [Builder(combine).binary(kind, *combine.arguments)]
+    return Reduce([source], axis, combine)
 
 
 def largest(builder: Builder, tile: Value) -> Value:
