@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,9 +14,9 @@ TRITON_VERSION = "3.6.0"
 
 # `os.environ` takes half a microsecond to say that a name is missing; the dictionary behind it is twenty times faster.
 RAW_ENVIRONMENT: Mapping[Any, Any] = getattr(os.environ, "_data", os.environ)
+_raw_key = functools.cache(os.fsencode if os.supports_bytes_environ else str)
 LAUNCH_VARIABLES = tuple(
-    os.fsencode(name) if os.supports_bytes_environ else name
-    for name in ("TEGULA_TARGET", "TRITON_INTERPRET", "TEGULA_CHECK", "TEGULA_CPU", "TRITON_DEBUG")
+    map(_raw_key, ("TEGULA_TARGET", "TRITON_INTERPRET", "TEGULA_CHECK", "TEGULA_CPU", "TRITON_DEBUG"))
 )
 """The keys in `RAW_ENVIRONMENT` of the settings that choose which code a launch runs."""
 
@@ -25,14 +26,14 @@ class SettingError(TritonError, ValueError):
 
 
 def _text(name: str) -> str | None:
-    return os.environ.get(name, "").strip() or None
+    return os.environ[name].strip() or None if _raw_key(name) in RAW_ENVIRONMENT else None
 
 
-def _flag(name: str) -> bool:
-    text = (_text(name) or "0").lower()
-    if text not in ("0", "false", "off", "no", "n", "1", "true", "on", "yes", "y"):
+def _flag(name: str, default: bool = False) -> bool:
+    text = (_text(name) or "").lower()
+    if text and text not in ("0", "false", "off", "no", "n", "1", "true", "on", "yes", "y"):
         raise SettingError(f"{name} must be 0 or 1, but is {text!r}")
-    return text in ("1", "true", "on", "yes", "y")
+    return default if not text else text in ("1", "true", "on", "yes", "y")
 
 
 def _number(name: str, least: int) -> int | None:
@@ -73,6 +74,16 @@ def debug() -> bool:
 def dot_precision() -> str | None:
     """The `input_precision` of a float32 `dot` that names none."""
     return _text("TRITON_F32_DEFAULT")
+
+
+def fp_fusion() -> bool:
+    """`enable_fp_fusion` for a launch that does not say."""
+    return _flag("TRITON_DEFAULT_FP_FUSION", default=True)
+
+
+def clients_cache_dir() -> str:
+    """Where libraries that use Triton's cache managers keep their own files."""
+    return _text("TRITON_CACHE_DIR") or str((cache_dir() or Path(".tegula")) / "clients")
 
 
 def cache_dir() -> Path | None:

@@ -91,6 +91,15 @@ def test_the_target_follows_the_block_then_the_settings(monkeypatch):
         where()
 
 
+def test_knobs_act_and_are_undone():
+    with tegula.knobs.runtime.scope():
+        tegula.knobs.runtime.interpret = tegula.knobs.runtime.debug = True
+        compiled = doubled(add[(2,)])
+    assert (compiled.backend_name, compiled.metadata.debug) == ("interpreter", True)
+    compiled = doubled(add[(2,)])
+    assert (compiled.backend_name, compiled.metadata.debug) == ("cpu", False)
+
+
 def test_bad_settings_are_named(monkeypatch):
     monkeypatch.setenv("TEGULA_CHECK", "maybe")
     with pytest.raises(tegula.TritonError, match="TEGULA_CHECK must be 0 or 1"):
@@ -166,8 +175,9 @@ def test_hooks_see_every_launch():
 
 def test_a_compiled_kernel_launches_with_or_without_its_constants():
     compiled = add.warmup(np.dtype("float32"), X, tegula.MockTensor(tl.float32), 100, grid=(1,))
-    doubled(compiled[2, 1, 1], 64)
-    doubled(compiled[(2,)])
+    for _ in range(4):  # Enough for the native launcher to learn both forms.
+        doubled(compiled[2, 1, 1], 64)
+        doubled(compiled[(2,)])
     with pytest.raises(tegula.LaunchError, match="'y' of add is not a multiple of 16"):
         compiled[(2,)](X, X[1:], X.copy(), 99)
 

@@ -107,6 +107,7 @@ def test_launches_leak_nothing(path, launches):
 def test_dropped_kernels_free_their_code(cache_folder):
     def use_and_drop(block):
         kernel = make_add()
+        kernel._repr = lambda _: "dropped"  # Kernels that other tests hold would share the code of an `add`.
         executable = [weakref.ref(check(kernel, BLOCK=block).module) for _ in range(5)][-1]
         del kernel
         gc.collect()

@@ -28,7 +28,7 @@ class CacheManager:
 class FileCacheManager(CacheManager):
     def __init__(self, key: str, override: bool = False, dump: bool = False) -> None:
         self.key = key
-        self.cache_dir = os.path.join(knobs.cache.dir, "clients", key)
+        self.cache_dir = os.path.join(knobs.cache.dir, key)
         self.lock_path = os.path.join(self.cache_dir, "lock")
         os.makedirs(self.cache_dir, 0o700, exist_ok=True)
 

@@ -3,15 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 
+from tegula.backends import registry
+from tegula.backends.base import Backend
+from tegula.errors import CompilationError
+from tegula.options import Options
+from tegula.runtime.compiled import CompiledKernel
 from tegula.runtime.jit import JITFunction
+from tegula.runtime.source import ASTSource
 
 T = TypeVar("T")
 
 
 class GluonJITFunction(JITFunction[T]):
     explicit_layouts = True
+
+    def _compile(self, source: ASTSource, backend: Backend, options: Options) -> CompiledKernel:
+        """What the CPU cannot run natively, the simulator runs."""
+        if backend.name == "cpu":
+            if options.num_ctas == 1:
+                with suppress(CompilationError):  # A mistake in the kernel is raised again below.
+                    kernel = CompiledKernel(source, backend, options)
+                    _ = kernel.artifact
+                    return kernel
+            backend = registry.get("simulator")
+        return CompiledKernel(source, backend, options)
 
 
 def jit(

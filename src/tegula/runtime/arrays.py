@@ -65,7 +65,7 @@ def is_torch_tensor(value: object) -> bool:
 
 
 def is_array(value: object) -> bool:
-    return any(hasattr(value, name) for name in ("data_ptr", "__dlpack__")) or _has_cuda_interface(value)
+    return hasattr(value, "data_ptr") or hasattr(value, "__dlpack__") or _has_cuda_interface(value)
 
 
 @functools.lru_cache(256)
@@ -76,6 +76,14 @@ def reader_for(kind: type) -> Callable[[Any], Pointer]:
     if issubclass(kind, getattr(sys.modules.get("numpy"), "ndarray", ())):
         return _read_ndarray
     return _read_foreign
+
+
+def device_of(value: Any) -> Device:
+    """Like a reader, but quicker, and `None` for what is no array."""
+    reader = reader_for(type(value))
+    if reader is _read_foreign:
+        return reader(value)[2] if is_array(value) else None
+    return HOST if reader is _read_ndarray or not value.is_cuda else value.get_device()
 
 
 def _read_tensor(tensor: Any) -> Pointer:

@@ -101,20 +101,21 @@ class Autotuner(KernelInterface[Any]):
 
     def _key(self, arguments: Mapping[str, Any]) -> tuple[Any, ...]:
         """The key arguments, each array's element type, and where the kernel runs."""
-        key = [arguments[name] for name in self.keys if name in arguments]
-        key = [_key_part(value) for value in key]
-        place = None
+        key = [_key_part(arguments[name]) for name in self.keys if name in arguments]
+        array = None
         for value in arguments.values():
-            array = value.base if isinstance(value, TensorDescriptor) else value
-            if hasattr(array, "dtype"):
-                key.append(array.dtype)
-                place = array
-        return *key, timing.place_of(place)
+            if isinstance(value, TensorDescriptor):
+                value = value.base
+            if hasattr(value, "dtype"):
+                key.append(value.dtype)
+                array = value
+        return *key, timing.place_of(array)
 
     @staticmethod
     def _with_config(kwargs: Mapping[str, Any], config: Config) -> dict[str, Any]:
-        if conflicts := kwargs.keys() & config.kwargs.keys():
-            raise AutotunerError(f"Conflicting meta-parameters: the tuner chooses {', '.join(sorted(conflicts))}")
+        if not config.kwargs.keys().isdisjoint(kwargs):
+            conflicts = ", ".join(name for name in kwargs if name in config.kwargs)
+            raise AutotunerError(f"Conflicting meta-parameters: the tuner chooses {conflicts}")
         return {**config.all_kwargs(), **kwargs}
 
     def _tune(self, key: tuple[Any, ...], args: Sequence[Any], kwargs: dict[str, Any]) -> Config:

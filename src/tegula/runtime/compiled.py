@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,10 +16,13 @@ from tegula.errors import LaunchError
 from tegula.frontend.signature import ConstantArgument
 from tegula.options import Options, Target
 from tegula.runtime import arrays, building, knobs, targets
+from tegula.runtime.dependencies import setting_guards
+from tegula.runtime.fast_launch import FastLauncher
+from tegula.runtime.gathering import equivalent_parameters, gather
 from tegula.runtime.grid import as_grid
 from tegula.runtime.launch_options import parse_options
 from tegula.runtime.source import ASTSource, IRSource
-from tegula.runtime.specialization import ArgumentError, Launch, gather, refusal
+from tegula.runtime.specialization import ArgumentError, Launch, refusal
 from tegula.runtime.writes import written_parameters
 
 __all__ = ["CompiledKernel", "compile"]
@@ -56,7 +59,8 @@ class LazyDict:
 class CompiledKernel:
     """`kernel[grid](*arguments)` launches it. Its `__dict__`, less `module`, is plain data that can be pickled."""
 
-    __slots__ = ("__dict__", "__weakref__", "_backend", "_unbuilt")
+    __slots__ = ("__dict__", "__weakref__", "_backend", "_launcher", "_unbuilt")
+    _launcher: FastLauncher
     launch_enter_hook = launch_exit_hook = None  # Where programs for Triton 3.3 and older look for them.
 
     def __init__(self, src: ASTSource | IRSource, backend: Backend, options: Options) -> None:
@@ -187,17 +191,30 @@ class CompiledKernel:
         data = {"name": self.name, "function": self.function, "stream": stream}
         return LazyDict(data, lambda: describe(grid, self.metadata, dict(zip(self.src.arguments, values))))
 
-    def __getitem__(self, grid: Any) -> Callable[..., None]:
-        checked = as_grid(self.name, grid)
-        return lambda *values, stream=None: self._call(checked, values, stream)
+    def __getitem__(self, grid: Any) -> Callable[..., object]:
+        return partial(self._call, grid)
 
     @property
-    def run(self) -> Callable[..., None]:
+    def run(self) -> Callable[..., object]:
         """The launcher in the form that Inductor calls. The five arguments after the stream are not needed."""
-        return lambda x, y, z, stream, *rest: self._call(as_grid(self.name, (x, y, z)), rest[5:], stream)
+        return lambda x, y, z, stream, *rest: self._call((x, y, z), *rest[5:], stream=stream)
 
-    def _call(self, grid: Grid, values: Sequence[Any], stream: int | None) -> None:
+    def _call(self, grid: Any, *values: Any, stream: int | None = None) -> None:
         """`values` has one for each parameter, or one for each that is not a constant."""
+        if (
+            stream is not None
+            and self.backend_name == "cuda"
+            and stream != targets.current_stream(driver.current_device())
+        ):
+            self._call_slowly(grid, *values, stream=stream)
+            return
+        try:
+            launcher = self._launcher
+        except AttributeError:  # A kernel that Inductor unpickles has only its `__dict__`.
+            launcher = self._launcher = FastLauncher(self._call_slowly)
+        launcher.call(grid, *values)
+
+    def _call_slowly(self, grid: Any, *values: Any, stream: int | None = None) -> None:
         arguments = self.src.arguments
         if len(values) != len(arguments):
             arguments = {name: each for name, each in arguments.items() if not isinstance(each, ConstantArgument)}
@@ -214,7 +231,11 @@ class CompiledKernel:
             device = driver.current_device() if is_gpu else arrays.HOST
         elif (device := targets.common_device(self.name, launch.devices, launch.arrays)) != arrays.HOST and not is_gpu:
             raise LaunchError(f"{self.name} is compiled for '{self.backend_name}', but its arguments are on a GPU")
-        self.launch(grid, launch, device, values, stream)
+        self.launch(as_grid(self.name, grid), launch, device, values, stream)
+        if stream is None and self._launcher.wants_lesson():
+            parameters = equivalent_parameters(arguments, values, launch)
+            if parameters is not None:
+                self._launcher.learn(parameters, values, {}, self, device, setting_guards())
 
 
 def _text_if_readable(stage: str, content: bytes) -> str | bytes:

@@ -30,10 +30,11 @@ class Config:
 
     def all_kwargs(self) -> dict[str, Any]:
         """The keywords that a launch with this configuration gets."""
-        keywords = dict(self.kwargs)
-        for name in ("num_warps", "num_ctas", "num_stages", "maxnreg", "ir_override"):
-            if (value := getattr(self, name)) is not None:
-                keywords[name] = value
+        keywords = dict(self.kwargs, num_warps=self.num_warps, num_ctas=self.num_ctas, num_stages=self.num_stages)
+        if self.maxnreg is not None:
+            keywords["maxnreg"] = self.maxnreg
+        if self.ir_override is not None:
+            keywords["ir_override"] = self.ir_override
         return keywords
 
     def __str__(self) -> str:

@@ -7,9 +7,10 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from tegula import disk_cache
+from tegula import disk_cache, settings
 from tegula.language.compile_time import constexpr
 from tegula.language.function import ConstexprFunction, TileFunction
+from tegula.runtime import knobs
 
 
 class Binding(NamedTuple):
@@ -44,6 +45,13 @@ def find_dependencies(root: TileFunction) -> Dependencies:
             else:
                 parts.append(f"{binding.name}={stable_text(value)}")
     return Dependencies(list(bindings.values()), disk_cache.digest(*parts))
+
+
+def setting_guards() -> list[Binding]:
+    """The present values of the settings and knobs that a launch depends on."""
+    watched = [(settings.RAW_ENVIRONMENT, name) for name in settings.LAUNCH_VARIABLES]
+    watched += [(knobs.changes, "latest"), (vars(knobs), "runtime")]
+    return [Binding(namespace, name, namespace.get(name)) for namespace, name in watched]
 
 
 def stable_text(value: Any) -> str:

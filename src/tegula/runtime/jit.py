@@ -14,7 +14,7 @@ from tegula.language.function import TileFunction
 from tegula.options import Options
 from tegula.runtime import building, knobs, targets
 from tegula.runtime.compiled import CompiledKernel
-from tegula.runtime.dependencies import Binding, Dependencies, find_dependencies
+from tegula.runtime.dependencies import Binding, Dependencies, find_dependencies, setting_guards
 from tegula.runtime.fast_launch import FastLauncher
 from tegula.runtime.grid import as_grid
 from tegula.runtime.launch_options import OPTION_NAMES, check_keywords, parse_options
@@ -145,7 +145,10 @@ class JITFunction(TileFunction, KernelInterface[T]):
         self.forget()
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        return functools.partial(self._fast.call, grid)
+        fast = self._fast
+        if fast.is_native:
+            return functools.partial(fast.call, grid)
+        return lambda *args, **kwargs: fast.call(grid, *args, **kwargs)  # One that is kept will speed up too.
 
     def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Where a launch goes that the native launcher has not learnt."""
@@ -202,7 +205,7 @@ class JITFunction(TileFunction, KernelInterface[T]):
         bindings = self._current_dependencies().bindings
         self._guards = self._guards or [
             *bindings,
-            *_setting_guards(),
+            *setting_guards(),
             Binding(vars(self), "run", vars(self).get("run")),
         ]
         key = forms, backend, options if self.explicit_layouts else backend.effective_options(options), settings.check()
@@ -211,9 +214,12 @@ class JITFunction(TileFunction, KernelInterface[T]):
             source.name = self.repr(source)
             if self._call_hook(knobs.runtime.jit_cache_hook, source, options):
                 return None
-            self._builds[key] = CompiledKernel(source, backend, options)
+            self._builds[key] = self._compile(source, backend, options)
             self._call_hook(knobs.runtime.jit_post_compile_hook, source, options)
         return self._builds[key].with_options(options)
+
+    def _compile(self, source: ASTSource, backend: Backend, options: Options) -> CompiledKernel:
+        return CompiledKernel(source, backend, options)
 
     def _call_hook(self, hook: Callable[..., object] | None, source: ASTSource, options: Options) -> object:
         if hook is None:
@@ -238,11 +244,6 @@ def forward(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         kwargs.pop("warmup", None)
         return kernel._fast.call(kwargs.pop("grid"), *args, **kwargs)
     return kernel.run(*args, **kwargs)
-
-
-def _setting_guards() -> list[Binding]:
-    watched = [(settings.RAW_ENVIRONMENT, name) for name in settings.LAUNCH_VARIABLES] + [(knobs.changes, "latest")]
-    return [Binding(namespace, name, namespace.get(name)) for namespace, name in watched]
 
 
 @overload

@@ -11,6 +11,9 @@ from tegula import settings
 
 __all__ = ["HookChain", "amd", "autotuning", "build", "cache", "compilation", "language", "nvidia", "runtime"]
 
+propagate_env = True
+"""Whether assigning a knob sets its variable too, for child processes."""
+
 changes = {"latest": object()}
 """Gets a new value whenever a knob or a hook changes, which tells kernels to choose their code afresh."""
 
@@ -48,26 +51,45 @@ class HookChain(_Watched):
 
 
 class _Setting:
-    """A knob that follows a setting until it is assigned."""
+    """A knob that follows a setting until it is assigned. `key` is its variable among Triton's."""
 
-    def __init__(self, read: Callable[[], Any]) -> None:
-        self.read = read
+    def __init__(self, key: str, read: Callable[[], Any]) -> None:
+        self.key, self.read = key, read
 
     def __get__(self, group: object, kind: type) -> Any:
         return self.read()
 
 
+def _put_variable(key: str, value: object) -> None:
+    if value is None:
+        os.environ.pop(key, None)
+    else:
+        os.environ[key] = str(int(value) if isinstance(value, bool) else value)
+
+
 class base_knobs(_Watched):
     """A group of knobs. The class holds the defaults, and the instance what was assigned."""
+
+    @property
+    def knob_descriptors(self) -> dict[str, _Setting]:
+        return {name: knob for name, knob in vars(type(self)).items() if isinstance(knob, _Setting)}
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if propagate_env and name in self.knob_descriptors:
+            _put_variable(self.knob_descriptors[name].key, value)
 
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Undo, on leaving, what was assigned inside."""
         saved = dict(vars(self))
+        variables = {knob.key: os.environ.get(knob.key) for knob in self.knob_descriptors.values()}
         try:
             yield
         finally:
             vars(self.reset()).update(saved)
+            for key, value in variables.items():
+                _put_variable(key, value)
 
     def reset(self) -> base_knobs:
         vars(self).clear()
@@ -81,8 +103,8 @@ class base_knobs(_Watched):
 
 
 class runtime_knobs(base_knobs):
-    interpret: Any = _Setting(lambda: settings.target() == "interpreter")
-    debug: Any = _Setting(settings.debug)
+    interpret: Any = _Setting("TRITON_INTERPRET", lambda: settings.target() == "interpreter")
+    debug: Any = _Setting("TRITON_DEBUG", settings.debug)
     override_arch = None
     launch_enter_hook: Any = HookChain()
     launch_exit_hook: Any = HookChain(reversed=True)
@@ -102,17 +124,17 @@ class compilation_knobs(base_knobs):
 
 
 class autotuning_knobs(base_knobs):
-    print: Any = _Setting(settings.print_autotuning)
+    print: Any = _Setting("TRITON_PRINT_AUTOTUNING", settings.print_autotuning)
     cache = True
 
 
 class language_knobs(base_knobs):
-    fp32_default: Any = _Setting(settings.dot_precision)
-    default_fp_fusion = True
+    fp32_default: Any = _Setting("TRITON_F32_DEFAULT", settings.dot_precision)
+    default_fp_fusion: Any = _Setting("TRITON_DEFAULT_FP_FUSION", settings.fp_fusion)
 
 
 class cache_knobs(base_knobs):
-    dir: Any = _Setting(lambda: os.fspath(settings.cache_dir() or "."))
+    dir: Any = _Setting("TRITON_CACHE_DIR", settings.clients_cache_dir)
     manager_class = remote_manager_class = None
 
 

@@ -214,26 +214,3 @@ def argument_of(form: Form, value: Any) -> Argument:
         case "tuple", fields, forms:
             return TupleArgument(tuple(map(argument_of, forms, value)), fields)
     return ConstantArgument(value.value if isinstance(value, constexpr) else value)
-
-
-def gather(name: str, argument: Argument, value: Any, launch: Launch) -> None:
-    """Add an argument for a kernel that is already compiled, refusing one that breaks what the code assumes."""
-    if isinstance(argument, ScalarArgument):
-        if argument.type.is_ptr():
-            if value is None or isinstance(value, numbers.Integral):
-                launch.values.append(int(value or 0))
-            elif arrays.is_array(value):
-                launch.add_array(name, value)
-            else:
-                raise RefusedError(f"is a {type(value).__name__}, but the kernel was compiled for an array")
-        else:
-            launch.values.append(float(value) if argument.type.is_floating() else argument.type.ir.fit(value))
-        if argument.is_one and value != 1:
-            raise RefusedError(f"is {value}, but the kernel was compiled for 1")
-        if argument.divisibility > 1 and launch.values[-1] % argument.divisibility:
-            raise RefusedError(f"is not a multiple of {argument.divisibility}, but the kernel was compiled for one")
-    elif isinstance(argument, DescriptorArgument):
-        launch.add_descriptor(name, value)
-    elif isinstance(argument, TupleArgument):
-        for item, item_value in zip(argument.items, value, strict=True):
-            gather(name, item, item_value, launch)

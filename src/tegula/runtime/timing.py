@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -46,10 +46,10 @@ class Place(NamedTuple):
 
 
 def place_of(array: Any) -> Place:
-    device = None
-    if arrays.is_array(array):
-        with suppress(arrays.RefusedError):  # The launch will name the argument.
-            device = arrays.reader_for(type(array))(array)[2]
+    try:
+        device = arrays.device_of(array)
+    except arrays.RefusedError:  # The launch will name the argument.
+        device = None
     if device is None:
         device = targets.default_device()
     return Place(device, targets.chosen_target.get() or settings.target() or "cpu" if device == arrays.HOST else None)

@@ -27,6 +27,7 @@ class FastLauncher:
 
     def __init__(self, slow: Callable[..., Any]) -> None:
         self.call = self._slow = slow
+        self.is_native = False
         self._recipes: list[tuple[int, Any]] = []
         self._patience = 1  # How many slow launches pass between lessons. It grows while lessons do not help.
         self._countdown = FIRST_LESSON
@@ -58,5 +59,6 @@ class FastLauncher:
         self._patience = self._countdown = 1 if recipe and has_room else min(2 * self._patience, LONGEST_PATIENCE)
         if recipe:
             self._recipes[:] = [recipe, *self._recipes[: MOST_RECIPES - 1]]
-            if self.call is self._slow:
+            if not self.is_native:
                 self.call = make_launcher(self._recipes, self._slow)
+                self.is_native = True
