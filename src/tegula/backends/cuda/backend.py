@@ -44,6 +44,7 @@ def compile_to_ptx(kernel: ir.Kernel, options: Options, capability: int = 90, sp
         "speculative": decided.speculative,
         "disjoint": [list(pair) for pair in decided.disjoint],
         "resident": decided.resident,
+        "origin": decided.has_origin,
     }
     metadata = {"shared": generated.shared_bytes, "parameters": generated.parameter_types, "entries": [entry]}
     return Artifact(kernel.name, {"ptx": generated.text.encode(), "ir": ir.format_kernel(kernel).encode()}, metadata)

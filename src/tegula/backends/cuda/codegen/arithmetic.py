@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import prod
 
 from tegula import ir
 from tegula.backends.cuda.codegen import integers
@@ -21,9 +22,19 @@ def operand_registers(emitter: Emitter, op: Op) -> list[Sequence[Operand]]:
     return [emitter.registers(operand, columns) for operand in op.operands]
 
 
+def _equal_neighbours(emitter: Emitter, value: ir.Value) -> int:
+    """The bits of a register's number that are known not to change an integer tile's element."""
+    same = 0
+    for axis, (side, runs) in enumerate(zip(value.shape, emitter.alignments[value].axes)):
+        same |= (min(runs.constancy, side) - 1) * prod(value.shape[axis + 1 :])
+    return sum(1 << bit for bit, column in enumerate(emitter.columns(value).register) if not column & ~same)
+
+
 def lane_by_lane(emitter: Emitter, op: Op, function: Callable[..., Operand]) -> None:
-    """Define the result as `function` of each element's operands. Broadcast elements are worked out once."""
+    """Define the result as `function` of each element's operands. Equal elements are worked out once."""
     rows = list(zip(*operand_registers(emitter, op)))
+    if len(rows) > 1 and op.operands[0].element.is_integer and (same := _equal_neighbours(emitter, op.result)):
+        rows = [rows[register & ~same] for register in range(len(rows))]
     results = {row: function(*row) for row in dict.fromkeys(rows)}
     emitter.define(op.result, [results[row] for row in rows])
 

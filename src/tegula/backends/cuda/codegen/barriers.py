@@ -50,11 +50,11 @@ def _conflict(earlier: Use, later: Use) -> bool:
         return False
     if earlier.origins is None or later.origins is None:
         return True
-    # Two arguments may be one array, updated in place. That is safe where each element stays with one thread.
+    # What a thread does to its own elements is in order anyway. Two arguments may be one array, updated in place.
     same_owners = earlier.owners is not None and earlier.owners == later.owners
     if earlier.origins.isdisjoint(later.origins):
-        return not same_owners and earlier.writes != later.writes
-    return not same_owners or earlier.pointer != later.pointer or earlier is later
+        return earlier.nbytes == later.nbytes and earlier.writes != later.writes and not same_owners
+    return not same_owners or (earlier.pointer != later.pointer and earlier.writes != later.writes)
 
 
 class _Inserter:

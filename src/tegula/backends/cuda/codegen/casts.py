@@ -42,6 +42,9 @@ def _one(code: Assembly, operand: Operand, source: DType, target: DType, roundin
     if source.is_integer and source.bits == 8:
         operand, source = exact(code, operand, source), ir.i16 if target is bf16 else ir.i32
         operand = integers.truncate(code, operand, source.bits)
+    if source is bf16 and target is f32 and (place := code.known.get(("half", operand))):
+        word, is_upper = place
+        return code.compute("and.b32", 32, word, -1 << 16) if is_upper else code.compute("shl.b32", 32, word, 16)
     if target is not f32 and (source is bf16 or (target is bf16 and source.bits == 16)):
         return _one(code, _one(code, operand, source, f32, rounding), f32, target, rounding)
     if target.is_integer:

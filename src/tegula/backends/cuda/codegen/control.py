@@ -9,7 +9,7 @@ from tegula.backends.cuda.codegen import integers
 from tegula.backends.cuda.codegen.assembly import Operand
 from tegula.backends.cuda.codegen.emitter import Emitter, lowers
 from tegula.backends.cuda.codegen.machine import Tile
-from tegula.backends.cuda.codegen.packing import pack, register_bits, unpack
+from tegula.backends.cuda.codegen.packing import is_packed, pack, register_bits, unpack
 from tegula.backends.cuda.codegen.trace import Branch, Loop, Trace
 from tegula.ir import BufferType, TileType, Value
 
@@ -63,8 +63,15 @@ class _Variable:
         self.count = 2 if isinstance(like.type, BufferType) else 1 << len(self.columns.register)
         self.bits = like.element.bits if isinstance(like.type, TileType) else 32 if self.count == 2 else 64
         self.is_packed = self.bits in (8, 16) and self.count * self.bits >= 32
+        if self.is_packed and adopt and not is_packed(emitter.code, emitter.tiles[adopt].registers, self.bits):
+            self.is_packed = False  # Elements that are loaded one by one would have to be waited for to be packed.
         self.word_bits = 32 if self.is_packed else register_bits(self.bits)
-        if adopt and may_overwrite(emitter, adopt) and emitter.tiles[adopt].columns == self.columns:
+        if (
+            adopt
+            and may_overwrite(emitter, adopt)
+            and emitter.tiles[adopt].columns == self.columns
+            and self.word_bits == 32
+        ):
             self.words = [emitter.code.text(word) for word in self.words_of(adopt)]
         else:
             self.words = emitter.code.registers(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
 
 from tegula import ir
 from tegula.backends.cuda.codegen.arithmetic import lane_by_lane
@@ -29,7 +28,7 @@ _EXACT = {
     "mul24": "mul24.lo.{0}",
 }
 _APPROXIMATE = {
-    "exp": "ex2.approx.f32",
+    "exp": "ex2.approx.ftz.f32",
     "exp2": "ex2.approx.ftz.f32",
     "log2": "lg2.approx.f32",
     "sqrt": "sqrt.approx.ftz.f32",
@@ -62,22 +61,22 @@ def opcode_of(op: ir.Math) -> str | None:
     return f"cvt.{rounding}{'i' if result.is_integer else ''}.{type_name(result)}.{type_name(source)}"
 
 
-def _scaled(code: Assembly, operand: Operand) -> list[Operand]:
-    return [code.compute("mul.rn.f32", 32, operand, typed(code, constant_bits(math.log2(math.e), f32), f32))]
+def _exp(code: Assembly, operand: Operand) -> Operand:
+    """The square of `exp(x / 2)` reaches the denormals in three instructions; scaling the argument takes five."""
+    power = code.compute("mul.rn.f32", 32, operand, typed(code, constant_bits(math.log2(math.e) / 2, f32), f32))
+    root = code.compute(_APPROXIMATE["exp"], 32, power)
+    return code.compute("mul.f32", 32, root, root)
 
 
 @lowers(ir.Math)
 def _math(emitter: Emitter, op: ir.Math) -> None:
     code, opcode = emitter.code, opcode_of(op)
     assert opcode, f"{op.function} was not expanded"
-    prepare: dict[str, Callable[..., list[Operand]]] = {
-        "exp": lambda x: _scaled(code, x),
-        "copysign": lambda size, sign: [sign, size],
-    }
-    arrange = prepare.get(op.function, lambda *row: list(row))
 
     def apply(*row: Operand) -> Operand:
         operands = [code.in_register(each, argument.element.bits) for each, argument in zip(row, op.arguments)]
-        return code.compute(opcode, op.dtype.bits, *arrange(*operands))
+        if op.function == "exp":
+            return _exp(code, *operands)
+        return code.compute(opcode, op.dtype.bits, *(operands[::-1] if op.function == "copysign" else operands))
 
     lane_by_lane(emitter, op, apply)

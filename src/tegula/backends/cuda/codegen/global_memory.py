@@ -43,10 +43,10 @@ def record_use(emitter: Emitter, pointer: Value, columns: Columns, *, writes: bo
         roots = None if orders else emitter.origins[pointer]
         is_shared = not writes and gf2.redundant_bits(columns.thread, columns.register)
         owners = None if is_shared else (pointer.shape, columns.thread)
-        origins = None if roots is None else frozenset(roots)
-        emitter.trace.append(GlobalUse(origins, emitter.slot(), writes or orders, pointer, owners))
+        origins, nbytes = None if roots is None else frozenset(roots), pointer.type.count * pointer.type.pointee.size
+        emitter.trace.append(GlobalUse(origins, emitter.slot(), writes or orders, pointer, nbytes, owners))
     elif emitter.fact(_has_ordered_accesses):
-        emitter.trace.append(GlobalUse(frozenset(), emitter.slot(), False, pointer, None))
+        emitter.trace.append(GlobalUse(frozenset(), emitter.slot(), False, pointer, 0, None))
 
 
 def _has_ordered_accesses(emitter: Emitter) -> bool:
@@ -90,16 +90,17 @@ def _load(emitter: Emitter, op: ir.Load) -> None:
     reader = 1 if op.reads else emitter.owns(columns)
     record_use(emitter, op.pointer, columns, writes=False, orders=op.ordering not in (None, "relaxed"))
     elements = list(others)
+    loaded: dict[tuple[Operand, ...], list[Operand]] = {}  # Neighbours often have one address.
     for group in groups:
-        guard, words = integers.logic(code, "and", masks[group[0]], reader), transfer.targets(code)
-        if guard != 1:
-            for word, other in zip(words, transfer.words(code, [others[register] for register in group])):
+        guard, fill = integers.logic(code, "and", masks[group[0]], reader), [others[register] for register in group]
+        if (key := (pointers[group[0]], guard, *fill)) not in loaded:
+            words = transfer.targets(code)
+            for word, other in zip(words, transfer.words(code, fill) if guard != 1 else ()):
                 code.move(word, other)
-        place = code.address(pointers[group[0]], 64)
-        code.define(
-            f"{opcode}{transfer.suffix} {vector(words)}, {place}{policy}", words, guard
-        ).is_needed = not op.reads
-        for register, element in zip(group, transfer.elements(code, words)):
+            text = f"{opcode}{transfer.suffix} {vector(words)}, {code.address(pointers[group[0]], 64)}{policy}"
+            code.define(text, words, guard).is_needed = not op.reads
+            loaded[key] = transfer.elements(code, words)
+        for register, element in zip(group, loaded[key]):
             elements[register] = element
     emitter.define(op.result, elements if op.reads else share(emitter, Tile(columns, elements, bits)).registers)
 

@@ -50,6 +50,7 @@ def _unpack_word(code: Assembly, word: Operand, bits: int) -> list[Operand]:
         halves = code.registers(16, 2)
         code.define(f"mov.b32 {braced(halves)}, {code.text(word)}", halves)
         elements = [*halves]
+        code.known["half", halves[0]], code.known["half", halves[1]] = (word, False), (word, True)
     else:
         elements = [word, *(code.compute("shr.u32", 32, word, shift) for shift in (8, 16, 24))]
     code.known["packed", *elements] = word
@@ -61,6 +62,12 @@ def unpack(code: Assembly, words: Sequence[Operand], bits: int, count: int) -> l
     if bits not in (8, 16):
         return list(words)
     return [element for word in words for element in _unpack_word(code, word, bits)][:count]
+
+
+def is_packed(code: Assembly, elements: Sequence[Operand], bits: int) -> bool:
+    """Whether packing them, judging by the first word, costs nothing."""
+    first = elements[: 32 // bits]
+    return ("packed", *first) in code.known or all(isinstance(each, int) for each in first)
 
 
 def to_storage(code: Assembly, elements: Sequence[Operand], bits: int) -> Sequence[Operand]:

@@ -62,6 +62,7 @@ class GlobalUse:
     slot: Line
     writes: bool
     pointer: Hashable
+    nbytes: int
     owners: Hashable | None
     """Equal for accesses that give the same elements to the same, single, thread; None if threads share elements."""
 
