@@ -63,7 +63,7 @@ class Scheduler:
     def _park(self, index: int, lanes: Lanes, state: State = State.READY) -> None:
         if other := self.strands.get(index):
             lanes = Lanes(lanes.mask | other.lanes.mask, lanes.count + other.lanes.count)
-            state = state if state is other.state is State.RESTING else State.READY
+            state = state if state is other.state else State.READY
         self.strands[index] = Strand(lanes, state)
 
     def _advance(self, index: int, lanes: Lanes) -> None:
@@ -74,8 +74,10 @@ class Scheduler:
             while True:
                 step = steps[index]
                 if step.together and not lanes.everyone and (early := self._too_early(step, lanes)):
-                    self._jump(index, lanes, [(HOLD, early)], index)
-                    return
+                    self._park(index, early, State.HELD)
+                    if early is lanes:
+                        return
+                    lanes = Lanes(lanes.mask & ~early.mask)
                 if undefined.origins:
                     undefined.check_guard(step, lanes)
                 active = lanes if step.guard is None else lanes.where(step.guard(registers))
@@ -85,7 +87,7 @@ class Scheduler:
                     if undefined.origins:
                         undefined.follow(step, registers, active)
                     if jumps := step.action(wave, active):
-                        self._jump(index, lanes, jumps, index + 1)
+                        self._jump(index, lanes, jumps)
                         return
                 index += 1
                 if index in strands:
@@ -107,12 +109,12 @@ class Scheduler:
         incomplete[first[absent]] = True
         return lanes.where(incomplete[first])
 
-    def _jump(self, index: int, lanes: Lanes, jumps: Jumps, otherwise: int) -> None:
+    def _jump(self, index: int, lanes: Lanes, jumps: Jumps) -> None:
         rest: Lanes | None = lanes
         for _, movers in jumps:
             rest = None if rest is None or movers.count == rest.count else rest.where(~movers.mask)
         if rest is not None:
-            self._park(otherwise, rest)
+            self._park(index + 1, rest)
         for target, movers in jumps:
             if target == EXIT:
                 self._exit(movers)

@@ -68,15 +68,16 @@ def _rounded(name: str, format: Format, mode: str) -> Callable[..., Array]:
     """Return the operation on float64 values, rounded to `format`."""
     formula = _FORMULAS[name][1]
     double = format is FORMATS["f64"]
+    nearest_double = fused_multiply_add if name == "fma" else formula
     if double and mode == "rn":
-        return fused_multiply_add if name == "fma" else formula
+        return nearest_double
     if not double and name not in _ADDENDS:
         # A product is exact in float64, and a quotient or root cannot come near enough to a narrow float to mislead.
         return lambda *values: format.round(formula(*values), mode)
 
     def inexact(*values: Array) -> Inexact:
         if double:
-            return by_fractions(fraction_root if name == "sqrt" else formula, formula(*values), *values)
+            return by_fractions(fraction_root if name == "sqrt" else formula, nearest_double(*values), *values)
         return exact_sum(*_ADDENDS[name](*values))
 
     def compute(*values: Array) -> Array:
@@ -117,7 +118,7 @@ def _arithmetic(modifiers: Modifiers) -> Operation:
     elif type == "f64" and approximate and flush:  # These see and give only the upper 32 bits.
         rounded = lambda a: _upper_word(formula(_upper_word(a)))  # noqa: E731
     else:
-        rounded = _rounded(name, format, mode)
+        rounded = _rounded(name, format.for_flushing() if flush and type != "f64" else format, mode)
 
     def compute(*held: Array) -> Array:
         values = clamp(rounded(*[format.decode(operand, flush) for operand in held]), saturate, relu)
@@ -134,6 +135,8 @@ def _sign(modifiers: Modifiers) -> Operation:
     type, flush = modifiers.choice(FLOAT_TYPES), modifiers.flag("ftz")
     format = _format(type)
     change = np.abs if modifiers.name == "abs" else np.negative
+    if type == "f64":
+        return _operation(lambda a: np.where(np.isnan(a), a, change(a)), type, 1)
     if type == "f32" and not flush:
         return _operation(lambda a: _canonical(change(a)), type, 1)
     return _operation(lambda a: format.encode(change(format.decode(a, flush))), type, 1)

@@ -5,6 +5,7 @@ Values travel as float64. An inexact one is a pair: the nearest float64, and a n
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 from fractions import Fraction
@@ -38,11 +39,19 @@ class Format:
         """The NaN that the hardware produces, whatever NaNs went in."""
         self.spacing = 2.0 ** -(precision - 1 if precision else limits.nmant)
         self.smallest_normal = float(limits.smallest_normal)
+        self._lowest_binade = self.smallest_normal
         self.largest = float(limits.max) // (step := 2.0 ** (limits.maxexp - 1) * self.spacing) * step
+
+    def for_flushing(self) -> Format:
+        """Return a format that keeps full precision below the smallest normal: `.ftz` rounds so before it flushes."""
+        format = copy.copy(self)
+        format._lowest_binade /= 2
+        return format
 
     @cached_property
     def _values(self) -> Array:
-        return np.arange(256**self.dtype.itemsize).astype(self.bits).view(self.dtype).astype(np.float64)
+        patterns = np.arange(256**self.dtype.itemsize).astype(self.bits)
+        return patterns.view(self.dtype).astype(np.float64) * 1.0  # The product makes signalling NaNs quiet.
 
     def decode(self, held: Array, flush: bool = False) -> Array:
         """Return a register's values as float64; `flush` turns subnormals into zeros."""
@@ -58,7 +67,7 @@ class Format:
         if self.dtype.itemsize == 8:
             return values
         binade = (values.view(np.uint64) & _EXPONENT_FIELD).view(np.float64)
-        step = np.minimum(np.maximum(binade, self.smallest_normal), 2.0**1000) * self.spacing
+        step = np.minimum(np.maximum(binade, self._lowest_binade), 2.0**1000) * self.spacing
         rounded = TO_INTEGER[mode](values / step) * step
         if mode in ("rn", "rna"):
             return rounded

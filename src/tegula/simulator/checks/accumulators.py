@@ -40,16 +40,15 @@ class Loans:
     def check(self, step: Step, lanes: Lanes) -> None:
         """Raise if a step that names some of `slots` must not run yet."""
         name = step.instruction.name
-        # The next wgmma may accumulate into the same registers, and the assembler removes a plain copy.
+        # The next wgmma may accumulate into the same registers, and the assembler removes plain copies.
         reads = set(step.reads) - set(step.writes) if name == "wgmma" else set(step.reads)
-        copies = name == "mov" and len(step.reads) == len(step.writes) == 1
         for loan in reversed(self._loans):
             used = not loan.accumulators.isdisjoint(reads)
             replaced = name != "wgmma" and not loan.accumulators.isdisjoint(step.writes)
             clobbered = not loan.operands.isdisjoint(step.writes)
             if not (used or replaced or clobbered) or (culprits := lanes.where(loan.mask)) is None:
                 continue
-            if copies and not clobbered:
+            if name == "mov" and not clobbered:
                 (loan.accumulators.update if used else loan.accumulators.difference_update)(step.writes)
                 self.slots.update(step.writes)
                 continue

@@ -27,7 +27,7 @@ def _arguments(site: Site, operands: Sequence[Operand], types: Sequence[str]) ->
         raise InvalidProgramError(f"the function takes {len(types)} arguments, but gets {len(operands)}")
 
     def bind(operand: Operand, type: str) -> Argument:
-        if storage := site.storage(operand):
+        if (storage := site.storage(operand)) and storage.space == "local":
             place = slice(storage.offset, storage.offset + TYPE_BITS[type] // 8)
             return lambda wave, lanes: wave.local[lanes.threads, place].view(DTYPES[type]).ravel()
         read = site.source(operand, type)

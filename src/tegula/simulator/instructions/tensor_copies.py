@@ -32,13 +32,15 @@ _decode_map = lru_cache(256)(TensorMap.decode)
 class _Box:
     """A box at some coordinates. Its arrays have the outermost axis first, and a last axis for an element's bytes."""
 
-    def __init__(self, tensor: TensorMap, corner: list[int]) -> None:
+    def __init__(self, tensor: TensorMap, corner: list[int], stores: bool) -> None:
         self.tensor = tensor
+        # The H100 clips a load's rows exactly, but writes the whole of a store's last chunk.
+        row = tensor.sizes[0] + -tensor.sizes[0] % (CHUNK // tensor.element_bytes) * stores
         steps = (1, *(tensor.element_strides or ())[1:])
         counts = [-(-size // step) for size, step in zip(tensor.box, steps)]
         spans = [
             range(count)[max(-(start // step), 0) : max(-((start - size) // step), 0)]
-            for start, size, step, count in zip(corner, tensor.sizes, steps, counts)
+            for start, size, step, count in zip(corner, (row, *tensor.sizes[1:]), steps, counts)
         ]
         strides = (tensor.element_bytes, *tensor.strides)
         self.shape = (*counts[::-1], tensor.element_bytes)
@@ -47,7 +49,7 @@ class _Box:
         self.inside_shape = (*map(len, spans[::-1]), tensor.element_bytes)
         self.strides = (*[stride * step for stride, step in zip(strides, steps)][::-1], 1)
         firsts = (start + span.start * step for start, span, step in zip(corner, spans, steps))
-        self.address = tensor.address + sum(first * stride for first, stride in zip(firsts, strides))
+        self.address = (tensor.address + sum(first * stride for first, stride in zip(firsts, strides))) % 2**64
         self.row_bytes = counts[0] * tensor.element_bytes
         self.pitch = max(self.row_bytes, tensor.swizzle)
         self.shared_bytes = math.prod(counts[1:]) * self.pitch
@@ -55,6 +57,8 @@ class _Box:
     def view(self, wave: Wave, writes: bool, who: str) -> Array:
         """Return the part of global memory under `inside`."""
         if 0 in self.inside_shape:
+            if not writes:  # The H100 touches the tensor's first byte all the same.
+                wave.launch.memory.span(self.tensor.address, 1, writes, who)
             return np.empty(self.inside_shape, np.uint8)
         extent = 1 + sum((count - 1) * stride for count, stride in zip(self.inside_shape, self.strides))
         span = wave.launch.memory.span(self.address, extent, writes, who)
@@ -113,7 +117,7 @@ def tensor_copy(site: Site) -> Action:
     def copy(wave: Wave, thread: int) -> None:
         map_address, address, *corner = (int(read(wave.registers)[thread]) for read in readers)
         who = wave.geometry.name_thread(thread)
-        box = _Box(_read_map(wave, map_address, rank, who), corner)
+        box = _Box(_read_map(wave, map_address, rank, who), corner, stores)
         if corner[0] * box.tensor.element_bytes % CHUNK and wave.launch.checks.alignment:
             raise MisalignedError(
                 f"{who} copies a box at {corner}, whose rows do not start on a multiple of {CHUNK} bytes"

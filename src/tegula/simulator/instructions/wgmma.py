@@ -101,7 +101,7 @@ def _multiply(site: Site) -> Action:
     def multiply(wave: Wave, lanes: Lanes) -> None:
         fragments.require_whole(wave, lanes, WARPGROUP)
         product = fetch_a(wave, lanes) @ fetch_b(wave, lanes).transpose(0, 2, 1)
-        product = (-product if sign_a != sign_b else product).reshape(-1, _WARP_ROWS, n)
+        product = (0.0 - product if sign_a != sign_b else product).reshape(-1, _WARP_ROWS, n)
         keeps = lanes.pick(read_keep(wave.registers))
         addend = fragments.gather(wave, readers, lanes) if keeps.any() else None
         if addend is not None and not keeps.all():
