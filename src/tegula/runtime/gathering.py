@@ -41,7 +41,7 @@ def gather(name: str, argument: Argument, value: Any, launch: Launch) -> None:
 def equivalent_parameters(
     arguments: Mapping[str, Argument], values: Sequence[Any], gathered: Launch
 ) -> list[KernelParam] | None:
-    """Parameters under which every call with the forms of `values` suits the code, so that a launcher can learn them."""
+    """Parameters under which every call with the forms of `values` suits the code, for a launcher to learn."""
     parameters = []
     for number, (name, argument) in enumerate(arguments.items()):
         annotation, is_general = "", False

@@ -140,6 +140,8 @@ def end_on_gpu(writer: RecipeWriter, executable: GpuExecutable, device: int, res
             return end_on_gpu(writer, general, device, result)
     else:
         maps = writer.produce(Kind.CONSTANT, first=b"")
+    if executable.entry.origin:
+        writer.fill(Kind.INTEGER, writer.produce(Kind.CONSTANT, first=executable.origin()))
     entry, argument_count = executable.entry, writer.slot_count
     assert argument_count + 3 * bool(entry.resident) == len(executable.parameter_types)
     if entry.scratch or not all(position in writer.arrays for pair in entry.disjoint for position in pair):

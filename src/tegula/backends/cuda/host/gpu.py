@@ -113,6 +113,9 @@ class GpuExecutable(PtxExecutable):
     def multiprocessors(self) -> int:
         return driver.attribute(driver.ask("cuCtxGetDevice"), Attribute.MULTIPROCESSOR_COUNT)
 
+    def origin(self) -> int:
+        return scratch.origin(driver.current_context())
+
     def encode(self, tensor: tensor_maps.TensorMap) -> bytes:
         return tensor_maps.encode_for_gpu(tensor)
 

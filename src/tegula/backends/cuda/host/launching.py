@@ -54,6 +54,7 @@ class Entry(NamedTuple):
     cluster: int  # Blocks for each program.
     scratch: int  # Bytes of global memory for each block.
     resident: int  # If not 0, this many blocks on each multiprocessor share the grid, which is passed as parameters.
+    origin: bool  # Whether a pointer follows the arguments: the base of tensor maps that index the address space.
     speculative: bool  # Whether general code can be compiled for the launches that fail what follows.
     conditions: list[expressions.Expression]
     disjoint: list[list[int]]  # Pairs of pointer parameters whose storage must not overlap.
@@ -63,16 +64,22 @@ class Entry(NamedTuple):
 class PtxExecutable(Executable):
     def __init__(self, artifact: Artifact, backend: PtxBackend) -> None:
         self.artifact, self.backend = artifact, backend
-        facts = {**artifact.metadata, **artifact.metadata["entries"][0]}
+        facts = {"origin": False, **artifact.metadata, **artifact.metadata["entries"][0]}
         self.entry = Entry(*(facts[name] for name in Entry._fields))
         self.parameter_types: list[str] = facts["parameters"]
-        self.inputs = sorted(expressions.parameters_in([self.entry.conditions, self.entry.tensor_maps]))
+        self.argument_count = len(self.parameter_types) - self.entry.origin - 3 * bool(self.entry.resident)
+        inputs = expressions.parameters_in([self.entry.conditions, self.entry.tensor_maps])
+        self.inputs = sorted(inputs - {self.argument_count} if self.entry.origin else inputs)
         self._prepared: dict[tuple[int | float, ...], list[bytes] | None] = {}
         codes = [{"f32": "f4x", "f64": "d"}.get(kind, "q") for kind in self.parameter_types]
         self._slots = struct.Struct(f"<{''.join(codes)}")
 
     @abstractmethod
     def multiprocessors(self) -> int: ...
+
+    @abstractmethod
+    def origin(self) -> int:
+        """Memory whose contents do not matter. The copy engine reads a map's base when a box is all out of bounds."""
 
     @abstractmethod
     def encode(self, tensor: tensor_maps.TensorMap) -> bytes: ...
@@ -83,7 +90,8 @@ class PtxExecutable(Executable):
 
     def launch(self, grid: Grid, arguments: Sequence[int | float], stream: int, regions: Sequence[Region]) -> None:
         entry, (x, y, z) = self.entry, grid
-        values = [*arguments, *grid] if entry.resident else arguments
+        values = [*arguments, self.origin()] if entry.origin else arguments
+        values = [*values, *grid] if entry.resident else values
         maps = self.prepare(values) if entry.conditions or entry.tensor_maps else []
         overlaps = not all(_apart(values[a], values[b], regions) for a, b in entry.disjoint)
         if x * entry.cluster > GRID_LIMITS[0] or y > GRID_LIMITS[1] or z > GRID_LIMITS[2]:
@@ -107,6 +115,9 @@ class PtxExecutable(Executable):
     def prepare(self, values: Sequence[int | float]) -> list[bytes] | None:
         """The encoded tensor maps, or `None` if this code does not suit these arguments."""
         entry, key = self.entry, tuple([values[position] for position in self.inputs])
+        if entry.origin:
+            at, origin = self.argument_count, self.origin()
+            key, values = (*key, origin), [*values[:at], origin, *values[at + 1 :]]
         try:
             return self._prepared[key]
         except KeyError:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,17 @@ from tegula import settings, simulator
 from tegula.backends.base import Artifact, Grid, Region
 from tegula.backends.cuda.host import scratch, tensor_maps
 from tegula.backends.cuda.host.launching import SLOT_BYTES, PtxBackend, PtxExecutable
+
+
+@functools.cache
+def _origin_memory() -> np.ndarray[Any, Any]:
+    return np.zeros(scratch.ORIGIN_BYTES + scratch.ORIGIN_ALIGNMENT, np.uint8)
+
+
+def _origin() -> int:
+    """Real memory, so that it lies as near the arrays as it does on a GPU."""
+    address = _origin_memory().ctypes.data
+    return address + -address % scratch.ORIGIN_ALIGNMENT
 
 
 class SimulatorBackend(PtxBackend):
@@ -38,6 +51,9 @@ class SimulatedExecutable(PtxExecutable):
 
     def multiprocessors(self) -> int:
         return simulator.MULTIPROCESSORS
+
+    def origin(self) -> int:
+        return _origin()
 
     def encode(self, tensor: tensor_maps.TensorMap) -> bytes:
         return simulator.TensorMap(*tensor).encode()
