@@ -42,6 +42,8 @@ def open_stream(w, dtype, shape, bound=None, repeat=None):
         other = w.pick(
             "", ", other=0.0" if "float" in dtype else ", other=0", ", other=1.0" if "float" in dtype else ", other=1"
         )
+        if dtype in FLOATS and bound is None and w.chance(0.2):
+            other = ", other=float('-inf')"
         if mask and dtype not in TINY_FLOATS and bound is None and w.chance(0.1):
             other = f", other={operand(w, dtype, shape)}"
         return f"tl.load({pointers}{f', mask={mask}{other}' if mask else ''})", f"{pointers} += {pattern.step}"
@@ -134,6 +136,9 @@ def whole(w, dtype, shape, bound=SMALL):
 
 def condition(w, shape):
     """Truth values that broadcast to `shape`, and are seldom all alike."""
+    masked = [pattern for pattern in w.patterns if pattern.shape == shape and pattern.conditions]
+    if masked and w.chance(0.4):
+        return w.define(f"tl.broadcast_to({w.pick(*masked).mask()}, {shape})", "int1", shape)
     found = w.find(lambda v: v.dtype == "int1" and broadcasts_to(v.shape, shape))
     if found and w.chance(0.5):
         return found

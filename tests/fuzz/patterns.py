@@ -9,6 +9,8 @@ class Pattern:
     terms: list  # They add up to the offsets.
     conditions: list  # They all hold where a lane is live.
     size: int
+    shape: tuple = ()
+    is_injective: bool = True
     step: str = "0"  # What to add to move on by one tile along the axis that was asked to repeat.
 
     def pointers(self, w, base):
@@ -59,10 +61,31 @@ def _axis(w, side, view, moves, is_injective):
     if not moves and w.chance(0.15):
         start = w.number(highest := w.pick(1, 3, 16))
     line = f"tl.arange(0, {side})" if start is None else f"{start} + tl.arange(0, {side})"
-    name, extent = w.let(f"({line}).to(tl.int64)" if w.chance(0.08) else line, "i"), highest + side
+    forms = {"{}": 24, "({}).to(tl.int64)": 2, "({}).to(tl.uint32).to(tl.int32)": 0.3}
+    if moves:
+        forms[f"tl.max_contiguous(tl.multiple_of({{}}, {side}), {side})"] = 1
+    name, extent = w.let(w.weighted(forms).format(line), "i"), highest + side
     index = name + view
-    kinds = {"plain": 6, "bounded": 8, "lagged": 1, "reversed": 1}
-    match w.weighted(kinds if is_injective else kinds | {"wrapped": 2, "repeated": 1, "gathered": 2}):
+    kinds = {"plain": 12, "bounded": 16, "lagged": 2, "reversed": 2, "holed": 2, "overflowing": 1, "rotated": 1}
+    repeating = {"wrapped": 3, "repeated": 2, "gathered": 3, "clamped": 1, "negative": 1, "narrow": 1}
+    match w.weighted(kinds if is_injective else kinds | repeating):
+        case "holed":
+            forms = "({0} != {1})", "~({0} >= {1})", "(({0} < {1}) | ({0} > {1} + 2))", "({0} * 3 < {1})"
+            forms += "({0} // 4 <= {1} // 4)", "({0} % 8 < {1})", "({0} == {1})", "(-{0} < -{1})", "({0} + 1 > {1})"
+            return index, w.pick(*forms).format(index, w.number(w.between(-1, extent))), extent
+        case "overflowing":
+            bias = w.number(2**31 - w.between(1, extent))
+            return f"(({index} + {bias}) - {bias})", f"({index} + {bias} {w.pick('> 0', '< 5')})", extent
+        case "rotated":
+            return f"(({index} + {w.number(w.between(1, extent))}) % {w.number(extent)})", None, extent
+        case "clamped":
+            name = w.number(limit := ragged(w, extent))
+            return w.pick(f"tl.minimum({index}, {name} - 1)", f"tl.where({index} < {name}, {index}, 0)"), None, limit
+        case "negative":
+            lag, divisor = w.number(w.between(1, extent)), w.pick(3, 4, 16)
+            return f"(({index} - {lag}) {w.pick('%', '//')} {w.number(divisor)} + {extent})", None, 2 * extent
+        case "narrow":
+            return f"(({index} + {w.number(w.between(100, 127))}).to(tl.int8).to(tl.int32) + 128)", None, 256
         case "bounded":
             limit = ragged(w, extent)
             return index, below(w, index, limit) if w.chance(0.8) else below(w, name, limit) + view, limit
@@ -89,17 +112,27 @@ def _flat(w, shape):
     pitch, divisor = padded(w, width), w.number(width)
     offsets = f"({index} // {divisor} * {w.number(pitch)} + {index} % {divisor})"
     reshaped = [text + f".reshape({shape})" * (len(shape) > 1) for text in (offsets, condition) if text]
-    return Pattern(reshaped[:1], reshaped[1:], (extent - 1) // width * pitch + width)
+    return Pattern(reshaped[:1], reshaped[1:], (extent - 1) // width * pitch + width, shape)
 
 
 def make_pattern(w, shape, is_injective=False, repeat=None):
     """`repeat` is an axis and a `Loop`: there the pointers will move on by a tile at each of its trips."""
+    known = [each for each in w.patterns if each.shape == shape and each.is_injective >= is_injective]
+    if repeat is None and known and w.chance(0.6):
+        return w.pick(*known)
+    pattern = _invent_pattern(w, shape, is_injective or w.chance(0.4), repeat)
+    if repeat is None and shape:
+        w.patterns.append(pattern)
+    return pattern
+
+
+def _invent_pattern(w, shape, is_injective, repeat):
     if not shape:
         start, highest = moving_start(w, 1)
         return Pattern([start], [below(w, start, highest + 1)] * w.chance(0.2), highest + 1)
     if repeat is None and w.chance(0.1):
         return _flat(w, shape)
-    rank, pattern = len(shape), Pattern([], [], 1)
+    rank, pattern = len(shape), Pattern([], [], 1, shape, is_injective)
     order = w.random.sample(range(rank), rank) if w.chance(0.3) else range(rank - 1, -1, -1)
     stride, moving = w.pick(*[1] * 12, 2, 3), w.between(-1, rank - 1)
     for axis in order:
@@ -117,6 +150,11 @@ def make_pattern(w, shape, is_injective=False, repeat=None):
         pattern.conditions += [condition] if condition else []
         pattern.size += (extent - 1) * stride
         stride = padded(w, stride * extent)
+    if repeat is None and w.chance(0.12):  # A condition that couples the axes.
+        lines = [f"tl.arange(0, {side}){along(axis, rank)}" for axis, side in enumerate(shape)]
+        pattern.size = w.between(1, pattern.size) if (is_flat := w.chance(0.6)) else pattern.size
+        coupled = f"({lines[0]} + {w.number(w.between(-2, 2))} >= {lines[-1]})"
+        pattern.conditions.append(below(w, f"({' + '.join(pattern.terms)})", pattern.size) if is_flat else coupled)
     return pattern
 
 

@@ -97,6 +97,7 @@ class Writer:
         self.dtypes = ["int32", "float32", self.pick(*INTEGERS), self.pick(*FLOATS)]
         self.variables = []
         self.carried = []  # The variables that may be assigned again.
+        self.patterns = []  # Real kernels use the same offsets and masks again and again.
         self.loops = []
         self.depth = 0
         self.names = 0
@@ -136,13 +137,13 @@ class Writer:
     @contextmanager
     def block(self, header):
         self.line(header)
-        marks = len(self.variables), len(self.carried), len(self.case.lines)
+        marks = len(self.variables), len(self.carried), len(self.patterns), len(self.case.lines)
         self.depth += 1
         yield
-        if len(self.case.lines) == marks[2]:
+        if len(self.case.lines) == marks[3]:
             self.line("pass")
         self.depth -= 1
-        del self.variables[marks[0] :], self.carried[marks[1] :]
+        del self.variables[marks[0] :], self.carried[marks[1] :], self.patterns[marks[2] :]
 
     def argument(self, value, prefix="p"):
         name = self.fresh(prefix)
