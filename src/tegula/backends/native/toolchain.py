@@ -72,7 +72,8 @@ def compile_assembly(text: str, processor: Processor, level: int = 2) -> str:
 def _linker() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    linker = llvm.create_lljit_compiler(suppress_errors=True)
+    # JITLink keeps a library in one piece. LLVM's older linker aborts if its sections land gigabytes apart.
+    linker = llvm.create_lljit_compiler(use_jit_link=os.name != "nt", suppress_errors=True)
     linker.close = linker.detach  # Worker threads may still be in its code while Python shuts down.
     return linker
 

@@ -116,23 +116,21 @@ class Packer:
                 f.store(words, f.offset(corner, step * panels.stride))
 
 
-def prefetch(f: Function, address: Operand, *, nearest: bool = False) -> None:
-    """Ask for a line in the second-level cache, or the first. A wild address does no harm."""
-    read, locality, data = (constant("i32", number) for number in (0, 3 if nearest else 2, 1))
-    f.call("void", "llvm.prefetch.p0", address, read, locality, data)
-
-
 def prefetch_share(f: Function, source: Source, turn: Operand, turns: int) -> None:
-    """Prefetch one of `turns` parts of the next call's operand."""
+    """Bring one of `turns` parts of the next call's operand into the second-level cache.
+
+    A part takes one cache line from each of several lines of the operand. Those often lie on different pages, and the
+    walks of the page table then overlap.
+    """
     if source.next is None:
         return
     per_line = max(1, source.length * source.dtype.size // CACHE_LINE)
     total = source.lines * per_line
-    count = min(1 << (-(-total // turns) - 1).bit_length(), MOST_PREFETCHES)
-    first = f.binary("urem", f.multiply(turn, count), total)
-    start = f.offset(source.next, f.multiply(f.binary("udiv", first, per_line), source.stride))
-    start = f.offset(start, f.multiply(f.binary("urem", first, per_line), CACHE_LINE))
-    for number in range(count):
-        if number and not number % per_line:
-            start = f.offset(start, source.stride)
-        prefetch(f, f.offset(start, number % per_line * CACHE_LINE))
+    count = min(1 << (-(-total // turns) - 1).bit_length(), MOST_PREFETCHES, source.lines)
+    with f.when(f.compare("ult", turn, total // count)):
+        address = f.offset(source.next, f.multiply(f.multiply(f.binary("udiv", turn, per_line), count), source.stride))
+        address = f.offset(address, f.multiply(f.binary("urem", turn, per_line), CACHE_LINE))
+        read, second_level, data = (constant("i32", number) for number in (0, 2, 1))
+        for _ in range(count):
+            f.call("void", "llvm.prefetch.p0", address, read, second_level, data)
+            address = f.offset(address, source.stride)
