@@ -95,7 +95,8 @@ def test_generic_addresses_reach_every_space():
         mov.u64 %d0, fixed; cvta.shared.u64 %d0, %d0; mad.wide.u32 %d0, %t, 4, %d0; st.b32 [%d0], %t;
         cvta.local.u64 %d1, stack; st.local.v2.b32 [stack+8], {{7, 8}}; add.u64 %d1, %d1, 12;
         mov.u64 %d2, table+4; cvta.global.u64 %d2, %d2;
-        rem.u32 %r1, %t, 3; setp.eq.u32 %p0, %r1, 1; @%p0 mov.b64 %d0, %d1; setp.eq.u32 %p0, %r1, 2; @%p0 mov.b64 %d0, %d2;
+        rem.u32 %r1, %t, 3; setp.eq.u32 %p0, %r1, 1; @%p0 mov.b64 %d0, %d1; setp.eq.u32 %p0, %r1, 2;
+        @%p0 mov.b64 %d0, %d2;
         ld.b32 %r0, [%d0]; isspacep.shared %p0, %d0; @%p0 add.u32 %r0, %r0, 100; {STORE}
     """
     found = run(body, out=128, before=".global .u32 table[2] = {5, 6};")

@@ -122,8 +122,8 @@ class Program:
     """Keep one for many launches: it decodes each kernel once, and holds the module's global variables."""
 
     def __init__(self, ptx: str | Module) -> None:
-        self._module = parse_module(ptx) if isinstance(ptx, str) else ptx
-        variables = [variable for variable in self._module.variables if variable.space in ("global", "const")]
+        self.module = parse_module(ptx) if isinstance(ptx, str) else ptx
+        variables = [variable for variable in self.module.variables if variable.space in ("global", "const")]
         self._variables = {variable.name: _initial_value(variable) for variable in variables}
         self._regions = [
             Region(variable.name, memory.ctypes.data, len(memory), variable.space == "global")
@@ -133,12 +133,12 @@ class Program:
 
     def _kernel(self, entry: str) -> Kernel:
         if entry not in self._kernels:
-            entries = {function.name: function for function in self._module.functions if function.is_entry}
+            entries = {function.name: function for function in self.module.functions if function.is_entry}
             if entry not in entries:
                 raise InvalidProgramError(f"the PTX has no kernel {entry!r}; it has {', '.join(entries) or 'none'}")
             variables = {region.name: Storage("global", region.address, region.size) for region in self._regions}
             with np.errstate(all="ignore"):
-                self._kernels[entry] = decode_kernel(self._module, entries[entry], variables)
+                self._kernels[entry] = decode_kernel(self.module, entries[entry], variables)
         return self._kernels[entry]
 
     def launch(

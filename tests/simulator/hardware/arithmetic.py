@@ -122,7 +122,10 @@ def integer():
         )
     for type in "u32", "s64":
         for first, second in ("add", "addc"), ("sub", "subc"):
-            chain = f"{first}.cc.{type} {{0}}, {{1}}, {{2}}; {second}.cc.{type} {{0}}, {{0}}, {{3}}; {second}.{type} {{0}}, {{0}}, 0;"
+            chain = (
+                f"{first}.cc.{type} {{0}}, {{1}}, {{2}}; {second}.cc.{type} {{0}}, {{0}}, {{3}}; "
+                f"{second}.{type} {{0}}, {{0}}, 0;"
+            )
             yield case(f"{second}.{type}", type, [type] * 3, chain)
         chain = f"mad.lo.cc.{type} {{0}}, {{1}}, {{2}}, {{3}}; madc.hi.{type} {{0}}, {{1}}, {{2}}, {{0}};"
         yield case(f"madc.{type}", type, [type] * 3, chain)
@@ -158,7 +161,10 @@ def comparison():
     for opcode in [*opcodes, *spell("setp", "lo ls hi hs", "u32")]:
         yield case(opcode, "pred", [opcode.rpartition(".")[2]] * 2)
     for join, type in ("and", "f32"), ("or", "s32"), ("xor", "f16x2"):
-        both = f"setp.lt.{join}.{type} %p6|%p7, {{1}}, {{2}}, !{{3}}; selp.b32 {{0}}, 1, 0, %p6; @%p7 add.u32 {{0}}, {{0}}, 2;"
+        both = (
+            f"setp.lt.{join}.{type} %p6|%p7, {{1}}, {{2}}, !{{3}}; selp.b32 {{0}}, 1, 0, %p6; "
+            f"@%p7 add.u32 {{0}}, {{0}}, 2;"
+        )
         yield case(f"setp.lt.{join}.{type}", "b32", [type, type, "pred"], both)
     for result, source in ("u32", "f32"), ("f32", "s32"), ("f16", "f16"), ("f16x2", "f16x2"), ("u32", "bf16x2"):
         yield case(f"set.gt.{result}.{source}", result, [source, source])
@@ -199,7 +205,10 @@ def atomic():
     for opcode in [*opcodes, *spell("min max", "s32 u64"), "inc.u32", "dec.u32"]:
         type = opcode.rpartition(".")[2]
         bits = f"b{TYPE_BITS[type]}"
-        update = f"st.global.{bits} [%out], {{1}}; atom.global.{opcode} {{0}}, [%out], {{2}}; ld.volatile.global.{bits} {{0}}, [%out];"
+        update = (
+            f"st.global.{bits} [%out], {{1}}; atom.global.{opcode} {{0}}, [%out], {{2}}; "
+            f"ld.volatile.global.{bits} {{0}}, [%out];"
+        )
         yield case(f"atom.global.{opcode}", type, [type, type], update)
 
 

@@ -53,7 +53,10 @@ def copy(size, threads, to_shared, offset=0):
 def wait(barrier):
     """It gives up in the end, so that a mistake cannot hang the GPU."""
     look = f"nanosleep.u32 10000; mbarrier.try_wait.parity.shared.b64 %p7, [{barrier}], 0;"
-    return f"mov.b32 %r157, 0; again: {look} add.u32 %r157, %r157, 1; setp.lt.and.u32 %p7, %r157, 200, !%p7; @%p7 bra again;\n"
+    return (
+        f"mov.b32 %r157, 0; again: {look} add.u32 %r157, %r157, 1; setp.lt.and.u32 %p7, %r157, 200, !%p7; "
+        "@%p7 bra again;\n"
+    )
 
 
 def exchanges():
@@ -115,7 +118,10 @@ def warpgroup_product(c, a, b, n, swizzle, tail, a_in_registers=False, keep=1, s
         mode = {0: 0, 128: 1, 64: 2, 32: 3}[swizzle]
         leading, stride = (2048, 8 * swizzle) if swizzle else (128, 512)
         fields = mode << 62 | stride >> 4 << 32 | leading >> 4 << 16
-        return f"add.u32 %r158, %s, {address}; shr.u32 %r158, %r158, 4; cvt.u64.u32 {register}, %r158; or.b64 {register}, {register}, {fields:#x};\n"
+        return (
+            f"add.u32 %r158, %s, {address}; shr.u32 %r158, %r158, 4; cvt.u64.u32 {register}, %r158; "
+            f"or.b64 {register}, {register}, {fields:#x};\n"
+        )
 
     count, opcode = n * TYPE_BITS[c] // 64, f"wgmma.mma_async.sync.aligned.m64n{n}k{256 // TYPE_BITS[a]}.{c}.{a}.{b}"
     body = copy(24576, 128, True) + load(0, 4, 0, 128) + load(8, count, 24576, 128)
@@ -174,14 +180,20 @@ def tensor_copy(kind, sizes, box, corner, swizzle=0, element=(2, 4), fill=0, ste
         for name, type, value in fields
     )
     body += "bar.sync 0; add.u64 %d0, %out, 8192;\n"
-    body += "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [%d0], [%s+8192], 128;\n"
+    body += (
+        "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [%d0], "
+        "[%s+8192], 128;\n"
+    )
     body += "fence.proxy.tensormap::generic.acquire.gpu [%d0], 128;\n"
     where = f"[%d0, {{{', '.join(map(str, corner))}}}]"
     if loads:
         size = box[0] * element_bytes * int(np.prod([-(-size // step) for size, step in zip(box[1:], steps[1:])]))
         body += "@%p0 mbarrier.init.shared.b64 [%s+8320], 1; fence.proxy.async; bar.sync 0;\n"
         body += f"@%p0 mbarrier.arrive.expect_tx.shared.b64 _, [%s+8320], {size};\n"
-        body += f"@%p0 cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes [%s+{start}], {where}, [%s+8320];\n"
+        body += (
+            f"@%p0 cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes "
+            f"[%s+{start}], {where}, [%s+8320];\n"
+        )
         body += wait("%s+8320") + copy(8192, 32, False)
     else:
         opcode = "cp.async.bulk.tensor" if kind == "store" else "cp.reduce.async.bulk.tensor"
@@ -191,7 +203,10 @@ def tensor_copy(kind, sizes, box, corner, swizzle=0, element=(2, 4), fill=0, ste
         )
         body += "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0; bar.sync 0;\n"
     body += "mad.wide.u32 %d1, %t, 4, %d0; st.global.b32 [%d1], 0;"
-    name = f"{kind} of {box} at {corner} in {sizes}, type {code}, swizzle {swizzle}, fill {fill}, steps {steps[:rank]}, byte {start}"
+    name = (
+        f"{kind} of {box} at {corner} in {sizes}, type {code}, swizzle {swizzle}, fill {fill}, steps "
+        f"{steps[:rank]}, byte {start}"
+    )
     return Case(name, body, random_words(4096), 8320, shared=8328)
 
 
@@ -224,7 +239,10 @@ def other_copies():
     yield Case("cp.async", body + copy(1024, 32, False), random_words(512), 1024, shared=1024)
 
     cluster_barrier = "barrier.cluster.arrive; barrier.cluster.wait;\n"
-    start = "setp.eq.u32 %p0, %t, 0; mov.u32 %r1, %cluster_ctarank; xor.b32 %r2, %r1, 1; mad.wide.u32 %out, %b, 1024, %out;\n"
+    start = (
+        "setp.eq.u32 %p0, %t, 0; mov.u32 %r1, %cluster_ctarank; xor.b32 %r2, %r1, 1; "
+        "mad.wide.u32 %out, %b, 1024, %out;\n"
+    )
     start += (
         "mad.wide.u32 %in, %b, 1024, %in; @%p0 mbarrier.init.shared.b64 [%s+1024], 1;\n"
         + copy(1024, 32, True)

@@ -18,7 +18,7 @@ from tegula.simulator.tensor_map import ELEMENT_TYPES, SWIZZLES
 from tests.targets import Target
 
 SCALARS = {"i1": "?", "u1": "?", "fp16": "e", "fp32": "f", "fp64": "d"}
-SCALARS |= dict(zip("i8 u8 i16 u16 i32 u32 i64 u64".split(), "bBhHiIqQ"))
+SCALARS |= dict(zip([f"{sign}{bits}" for bits in (8, 16, 32, 64) for sign in "iu"], "bBhHiIqQ"))
 
 
 class Launcher:
