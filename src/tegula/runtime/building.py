@@ -63,7 +63,13 @@ def build_artifact(key: str, kernel: ir.Kernel, ir_text: str, backend: Backend, 
         if settings.verify():
             ir.verify(kernel)
             observers.enter_context(observing(lambda name, kernel, seconds: ir.verify(kernel)))
+        checks = {}
+        if settings.check():
+            from tegula.runtime.checking import instrument
+
+            checks, ir_text = {"checks": instrument(kernel)}, ir.format_kernel(kernel)
         artifact = backend.compile(kernel, backend.effective_options(options))
+    artifact.metadata.update(checks)
     artifact.files["source"] = ir_text.encode()
     if shown:
         _show(f"{kernel.name}: compiled for {backend.name} in {(time.perf_counter() - started) * 1e3:.1f} ms")
@@ -81,7 +87,12 @@ def remember(key: str, artifact: Artifact) -> Artifact:
 def load_executable(key: str, artifact: Artifact, backend: Backend) -> Executable:
     executable = _executables.get(key)
     if executable is None:
-        executable = _executables[key] = backend.load(artifact)
+        executable = backend.load(artifact)
+        if checks := artifact.metadata.get("checks"):
+            from tegula.runtime.checking import CheckedExecutable
+
+            executable = CheckedExecutable(executable, checks, on_gpu=backend.name == "cuda")
+        _executables[key] = executable
     return executable
 
 

@@ -1,0 +1,139 @@
+"""Puts a test before each access, and a report at the end of each block that has one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import NamedTuple
+
+from tegula import ir
+from tegula.errors import Location
+from tegula.ir import Block, Builder, Kernel, Value, i64
+from tegula.ir.ops.memory import DescriptorAccess
+from tegula.passes.access import AccessAnalysis
+from tegula.passes.access_loops import carry_scalar_offsets
+from tegula.passes.checking.intervals import is_plainly_safe
+from tegula.passes.checking.lanes import NO_FAULT, Span, fill, find_fault
+from tegula.passes.checking.origins import UNKNOWN, find_origins
+from tegula.passes.cleanup import CLEANUP_PASSES, remove_dead_ops
+from tegula.passes.expansions import expand_ops
+from tegula.passes.pipeline import run_passes
+
+# The report, in 64-bit words: the site's number counted from 1, its fault, the program's three ids, and a spare.
+REPORT_WORDS = 6
+
+_ACTIONS = {ir.Load: "load", ir.AsyncCopy: "load", ir.Store: "store", ir.Atomic: "atomic", ir.AtomicCas: "atomic"}
+Access = ir.Load | ir.AsyncCopy | ir.Store | ir.Atomic | ir.AtomicCas
+
+
+class Site(NamedTuple):
+    action: str
+    location: Location | None
+    element_size: int
+    arrays: list[int]  # The positions of the parameters that it may go through.
+
+
+class Fault(NamedTuple):
+    site: int
+    address: int  # As it would be if nothing had wrapped.
+    has_wrapped: bool
+    program: tuple[int, ...]
+
+
+def read_report(words: Sequence[int]) -> Fault | None:
+    return Fault(words[0] - 1, words[1] >> 1, bool(words[1] & 1), tuple(words[2:5])) if words[0] else None
+
+
+def add_checks(kernel: Kernel) -> list[Site]:
+    """The tests are cheap where the access analysis sees through the pointers, so the kernel is prepared for that."""
+    sites: list[Site] = []
+    as_pointers = partial(expand_ops, keeps=lambda op: not isinstance(op, DescriptorAccess))
+    run_passes(
+        kernel, [as_pointers, *CLEANUP_PASSES, carry_scalar_offsets, remove_dead_ops, partial(guard, sites=sites)]
+    )
+    return sites
+
+
+def guard(kernel: Kernel, sites: list[Site]) -> None:
+    _Guards(kernel, sites).visit(kernel.body)
+
+
+class _Guards:
+    def __init__(self, kernel: Kernel, sites: list[Site]) -> None:
+        self.sites = sites
+        self.origins = find_origins(kernel)
+        self.analysis = AccessAnalysis(kernel.body, expand_scalars=True)
+        self.spans: dict[int, Span] = {}
+
+        def add_parameter(name: str, element: ir.Element) -> Value:
+            kernel.parameters.append(ir.Parameter(name))
+            kernel.body.arguments.append(Value(ir.TileType(element)))
+            return kernel.body.arguments[-1]
+
+        for position, (parameter, value) in enumerate(list(zip(kernel.parameters, kernel.body.arguments))):
+            if isinstance(value.element, ir.PointerType):
+                name = parameter.name
+                self.spans[position] = add_parameter(f"{name}.start", i64), add_parameter(f"{name}.end", i64)
+        self.report = add_parameter("check.report", ir.PointerType(i64))
+
+    def visit(self, block: Block) -> None:
+        """The report waits for the block's end: an effect between a load and its users would keep them from fusing."""
+        ops, block.ops = block.ops, []
+        builder, faults = Builder(block), []
+        for op in ops:
+            builder.location = op.location
+            for inner in op.blocks:
+                self.visit(inner)
+            if isinstance(op, ir.While):
+                self._end_wait_after_fault(op)
+            if isinstance(op, Access) and (origins := self.origins[op.pointer]) and UNKNOWN not in origins:
+                self.sites.append(Site(_ACTIONS[type(op)], op.location, op.pointer.type.pointee.size, sorted(origins)))
+                faults.append((len(self.sites), self._test(builder, op, sorted(origins))))
+            block.ops.append(op)
+        if faults:
+            self._report_first(builder, faults)
+
+    def _test(self, builder: Builder, op: Access, origins: list[int]) -> Value:
+        spans, mask = [self.spans[origin] for origin in origins], getattr(op, "mask", None)
+        is_safe = is_plainly_safe(builder, self.analysis, op.pointer, spans[0]) if op.pointer.shape else None
+        if is_safe is None:
+            fault = find_fault(builder, op.pointer, mask, spans)
+        else:
+            with builder.inside(Block()) as quick:
+                quick.yields = [builder.constant(NO_FAULT, i64)]
+            with builder.inside(Block()) as exact:
+                exact.yields = [find_fault(builder, op.pointer, mask, spans)]
+            fault = builder.emit(ir.If(is_safe, quick, exact))
+        is_sound = fill(builder, builder.compare("eq", fault, NO_FAULT), op.pointer)
+        if isinstance(op, ir.AtomicCas):
+            spare = builder.emit(ir.Bitcast(self._word(builder, REPORT_WORDS - 1), op.pointer.element))
+            op.pointer = builder.select(is_sound, op.pointer, fill(builder, spare, op.pointer))
+        else:
+            op.mask = is_sound if mask is None else builder.binary("and", mask, is_sound)
+        return fault
+
+    def _report_first(self, builder: Builder, faults: list[tuple[int, Value]]) -> None:
+        worst = reduce(partial(builder.binary, "max"), [fault for _, fault in faults])
+        with builder.inside(Block()) as failed:
+            site, first = builder.constant(0, i64), worst
+            for number, fault in reversed(faults):
+                is_bad = builder.compare("ne", fault, NO_FAULT)
+                site = builder.select(is_bad, builder.constant(number, i64), site)
+                first = builder.select(is_bad, fault, first)
+            earlier = builder.emit(ir.AtomicCas(self.report, builder.constant(0, i64), site))
+            is_first = builder.compare("eq", earlier, 0)
+            place = [builder.cast(builder.emit(ir.ProgramId(axis)), i64) for axis in range(3)]
+            for index, word in enumerate([first, *place], 1):
+                builder.append(ir.Store(self._word(builder, index), word, is_first))
+        builder.append(ir.If(builder.compare("ne", worst, NO_FAULT), failed, Block()))
+
+    def _end_wait_after_fault(self, loop: ir.While) -> None:
+        """What a loop waits for may never come once an access has been left out."""
+        if all(op.reads for block in loop.blocks for op in block.walk((ir.Load, ir.Atomic, ir.AtomicCas))):
+            return
+        builder = Builder(loop.test, loop.location)
+        is_clean = builder.compare("eq", builder.emit(ir.Load(self.report, volatile=True)), 0)
+        loop.test.yields = [builder.binary("and", loop.test.yields[0], is_clean)]
+
+    def _word(self, builder: Builder, index: int) -> Value:
+        return builder.emit(ir.AddPointer(self.report, builder.constant(index, ir.i32)))

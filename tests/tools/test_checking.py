@@ -1,0 +1,133 @@
+"""TEGULA_CHECK=1 refuses bad accesses, says where they are, and leaves sound kernels alone."""
+
+import numpy as np
+import pytest
+
+import tegula
+import tegula.language as tl
+from tegula.errors import LaunchError
+from tests.fuzz.generator import generate
+from tests.fuzz.runner import check
+from tests.targets import guarded
+
+
+@pytest.fixture(autouse=True)
+def checked(monkeypatch):
+    monkeypatch.setenv("TEGULA_CHECK", "1")
+
+
+def failure(target, launcher, *arguments):
+    with pytest.raises(LaunchError) as caught:
+        target.launch(launcher, *arguments)
+    return str(caught.value)
+
+
+def numbers(count):
+    return guarded(np.arange(count, dtype=np.float32), "end")
+
+
+@tegula.jit
+def copy(source, out, n, shift):
+    i = tl.program_id(0) * 64 + tl.arange(0, 64)
+    tl.store(out + i, tl.load(source + i + shift, mask=i < n), mask=i < n)
+
+
+def test_masked_lanes_may_point_anywhere(target):
+    source, out = numbers(100), np.zeros(100, np.float32)
+    target.launch(copy[(2,)], source, out, 100, 0)
+    np.testing.assert_array_equal(out, source)
+
+
+@pytest.mark.parametrize(("shift", "element", "program"), [(1, 100, 1), (-1, -1, 0)])
+def test_a_bad_load_names_its_line_program_and_argument(target, shift, element, program):
+    message = failure(target, copy[(2,)], numbers(100), np.zeros(100, np.float32), 100, shift)
+    assert f"load: element {element} of `source`, which has 100, in the program ({program}, 0, 0) of copy" in message
+    assert "test_checking.py:" in message
+    assert "tl.load(source + i + shift, mask=i < n)" in message
+
+
+@pytest.mark.targets("interpreter", "cpu", "simulator")
+def test_a_bad_store_does_not_reach_a_neighbouring_argument(target):
+    whole = np.arange(200, dtype=np.float32)
+    message = failure(target, copy[(2,)], whole[100:], whole[:99], 100, 0)
+    assert "store: element 99 of `out`, which has 99" in message
+    assert whole[99] == 99
+
+
+@tegula.jit
+def rows(x, row, stride, TILE: tl.constexpr):
+    at = x + row * stride
+    tl.store(at + tl.arange(0, 4) if TILE else at, 1.0)
+
+
+@pytest.mark.parametrize("tile", [False, True])
+def test_an_offset_that_wraps_back_into_the_array_is_caught(target, tile):
+    message = failure(target, rows[(1,)], numbers(64), 1 << 16, 1 << 16, tile)
+    assert f"offset of a store wrapped on its way to element {2**32 + 3 * tile} of `x`" in message
+
+
+def test_a_hash_may_wrap_on_purpose(target):
+    @tegula.jit
+    def kernel(x, seed):
+        tl.store(x + (((tl.arange(0, 8) + seed) * 1640531527) & 7), 9.0)
+
+    x = numbers(8)
+    target.launch(kernel[(1,)], x, 12345)
+    assert x.tolist() == [9] * 8
+
+
+def test_a_pointer_is_followed_through_loops_branches_and_callees(target):
+    @tegula.jit
+    def read(at):
+        return tl.load(at)
+
+    @tegula.jit
+    def kernel(short, long, out, steps):
+        at, total = long + tl.arange(0, 16), tl.zeros((16,), tl.float32)
+        for step in range(steps):
+            if step == 2:
+                at = short + tl.arange(0, 16)
+            total += read(at)
+            at += 16
+        tl.store(out + tl.arange(0, 16), total)
+
+    arguments = numbers(40), numbers(64), np.zeros(16, np.float32)
+    target.launch(kernel[(1,)], *arguments, 4)
+    assert arguments[2][0] == 32
+    message = failure(target, kernel[(1,)], *arguments, 5)
+    assert "element 47 of `short`, which has 40" in message
+    assert "called from here\n    total += read(at)" in message
+
+
+def test_a_gathered_row_is_checked(target):
+    @tegula.jit
+    def kernel(table, ids, out):
+        i = tl.arange(0, 8)
+        tl.store(out + i[:, None] * 8 + i, tl.load(table + tl.load(ids + i)[:, None] * 8 + i))
+
+    ids = np.array([0, 1, 2, 2**58, 3, 0, 1, 2])
+    assert "of `table`, which has 32" in failure(target, kernel[(1,)], numbers(32), ids, numbers(64))
+
+
+def test_a_descriptor_larger_than_its_array_is_caught(target):
+    @tegula.jit
+    def kernel(x, rows):
+        tl.make_tensor_descriptor(x, [rows, 16], [16, 1], [8, 16]).store([0, 0], tl.zeros((8, 16), tl.float32))
+
+    target.launch(kernel[(1,)], numbers(64), 4)
+    assert "store: element 79 of `x`, which has 64" in failure(target, kernel[(1,)], numbers(64), 5)
+
+
+def test_a_wait_on_a_bad_address_ends(target):
+    @tegula.jit
+    def kernel(lock):
+        while tl.atomic_cas(lock + 7, 5, 1) != 5:
+            pass
+
+    assert "atomic: element 7 of `lock`, which has 1" in failure(target, kernel[(1,)], np.zeros(1, np.int32))
+
+
+@pytest.mark.targets("cpu", "simulator", "cuda")
+@pytest.mark.parametrize("seed", range(500, 506))
+def test_random_kernels_raise_no_false_alarm(target, seed):
+    assert check(generate(seed), target.name) is None
