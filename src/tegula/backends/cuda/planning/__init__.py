@@ -32,7 +32,7 @@ from tegula.passes.pipeline import Pass, run_passes
 
 __all__ = ["Plan", "plan"]
 
-_SYNCHRONIZING = (ir.WarpSpecialize, ir.MBarrierInit, ir.ClusterBarrier, ir.ClusterRank)
+_SYNCHRONIZING = (ir.WarpSpecialize, ir.MBarrierInit, ir.ClusterBarrier, ir.ClusterRank, ir.GridBarrier)
 
 
 def plan(kernel: Kernel, options: Options, capability: int, speculate: bool = True) -> Plan:
@@ -50,7 +50,8 @@ def _passes_for(kernel: Kernel, plan: Plan) -> list[Pass]:
     kinds = {type(op) for op in kernel.walk()}
     has_loops, has_dots = not kinds.isdisjoint((ir.For, ir.While)), ir.Dot in kinds
     has_descriptors = ir.MakeDescriptor in kinds
-    reorders = has_loops and kinds.isdisjoint(_SYNCHRONIZING)  # A kernel with a schedule of its own keeps it.
+    # A kernel with a schedule of its own keeps it.
+    reorders = has_loops and kinds.isdisjoint(_SYNCHRONIZING) and kernel.cluster_dims == (1, 1, 1)
     steps: list[tuple[bool, Pass]] = [
         (has_descriptors or ir.Sort in kinds, expand),
         (has_loops, count_while_loops),

@@ -19,6 +19,7 @@ class DeadLanes:
     def are_dead(self, tile: Value, axis: int, margin: Index) -> bool:
         """Whether nothing shows of the lanes at or past `-margin` along `axis`."""
         scalars = {atom.value for term in margin.terms for atom in term.atoms if isinstance(atom, Leaf)}
+        reached: list[tuple[Value, int]] | None
         seen, pending = {(tile, axis)}, [(tile, axis)]
         while pending:
             value, axis = pending.pop()

@@ -31,6 +31,8 @@ class Plan:
     """Truth values, computed from parameters, that must hold. So must the encoding of every tensor map."""
     disjoint: list[tuple[int, int]] = field(default_factory=list)
     """Pairs of pointer parameters whose storage must not overlap."""
+    has_origin: bool = False
+    """Whether a parameter follows the user's, with the address of any 256 KiB, from which tensor maps count."""
     resident: int = 0
     """If not 0, this many blocks on each multiprocessor share the grid, whose sides are the last three parameters."""
     registers: int | None = None

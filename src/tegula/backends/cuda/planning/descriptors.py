@@ -10,8 +10,8 @@ from tegula.backends.cuda.planning.decisions import Plan, follows_from_parameter
 from tegula.backends.cuda.planning.hazards import Hazards
 from tegula.backends.cuda.planning.loops import inputs_of
 from tegula.backends.cuda.planning.staging import allocate, allocate_barriers, byte_size, entry, swizzled_layout
-from tegula.backends.cuda.planning.streams import Edits, find_streams, start_bulk_loads
-from tegula.ir import Block, Builder, DescriptorStore, DescriptorType, Kernel, Op, Shape, Value
+from tegula.backends.cuda.planning.streams import Edits, find_streams, first_write, start_bulk_loads
+from tegula.ir import Block, Builder, DescriptorStore, DescriptorType, Kernel, Shape, Value
 from tegula.passes.alignment import VECTOR_BYTES, Alignments
 
 _WIDEST_SWIZZLE = 128
@@ -53,8 +53,8 @@ def lower_descriptor_loads(kernel: Kernel) -> None:
             start = edits.before(stream.place)
             buffer, zero = stream.allocate(start, 1), start.constant(0, ir.i32)
             barrier = entry(start, allocate_barriers(start, 1, 1), zero)
-            start_bulk_loads(start, [stream.load], [entry(start, buffer, zero)], barrier, free=False)
-            waiting = edits.before(first_effect(block, stream.place, stream.first))
+            start_bulk_loads(start, {stream.load: entry(start, buffer, zero)}, barrier, is_free=False)
+            waiting = edits.before(first_write(block, stream.place, stream.first))
             waiting.append(ir.MBarrierWait(barrier, zero, None, [buffer]))
             waiting.append(ir.MBarrierInvalidate(barrier))
             edits.read_from(stream, buffer, zero)
@@ -63,12 +63,6 @@ def lower_descriptor_loads(kernel: Kernel) -> None:
 
 def _loads_of(block: Block) -> list[ir.DescriptorLoad]:
     return [op for op in block.ops if isinstance(op, ir.DescriptorLoad)]
-
-
-def first_effect(block: Block, start: int, stop: int) -> int:
-    """The place of the first op from `start` on that may write global memory, or else `stop`."""
-    writes = (ir.Store, ir.Atomic, ir.AtomicCas, DescriptorStore, ir.InlineAsm)
-    return next((at for at in range(start, stop) if any(Block(ops=[block.ops[at]]).walk(writes))), stop)
 
 
 def lower_descriptor_stores(kernel: Kernel, plan: Plan) -> None:

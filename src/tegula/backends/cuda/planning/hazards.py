@@ -73,7 +73,7 @@ class Hazards:
     def to_hoist(self, load: Op, among: Iterable[Op] | None = None) -> Pairs | None:
         """What lets `load` run before all that can precede it, or before the ops `among`."""
         ahead = {op for op in (self._position if among is None else among) if self.can_precede(op, load)}
-        is_shared = isinstance(load, ir.Load) and getattr(load.pointer.element, "space", "") == "shared"
+        is_shared = isinstance(load, ir.Load) and getattr(load.pointer.element, "space", "") != "global"
         if is_shared or not ahead.isdisjoint(self.acquires):
             return None
         return self.to_separate(load, [op for op in self.writes if op in ahead])

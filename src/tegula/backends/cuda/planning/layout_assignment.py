@@ -77,6 +77,6 @@ class _Assignment:
                 twin = ir.clone_op(op, {each: self._in_layout(each, to) for each, to in wanted.items() if to})
             else:
                 twin = ir.ConvertLayout(value)
-            copy = self._copies[value, layout] = Builder(home, op and op.location).emit(twin, layout)
+            copy = self._copies[value, layout] = Builder(home, op.location if op else None).emit(twin, layout)
             self._homes[copy] = home
         return copy

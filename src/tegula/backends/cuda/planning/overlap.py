@@ -171,6 +171,8 @@ def _lingering_products(loop: For) -> list[WarpgroupMma]:
     body = loop.body
     if any(op.block_fields and holds(op, WarpgroupMma) for op in body.ops):
         return []
+    if any(isinstance(op, ir.AsyncCopy | ir.BulkLoad) and op.is_free for op in body.ops):
+        return []  # The loop refills slots without waiting for products.
     users, inside = ir.find_users(body), set(body.ops)
 
     def outlasts(operand: Value) -> bool:

@@ -1,7 +1,7 @@
 """Lets one block run many programs in turn, so that the loads of each start during the stores of the one before.
 
 Programs are dealt out in advance, which is fair if they take equally long. Where their length grows or shrinks along
-the grid's first axis, as in causal attention, a block takes them in pairs from both ends of it: 0 and n - 1, 1 and n - 2.
+the grid's first axis, as in causal attention, a block takes them in pairs from its two ends: 0 and n - 1, and so on.
 """
 
 from __future__ import annotations

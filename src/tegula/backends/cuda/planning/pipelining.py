@@ -7,7 +7,6 @@ Loads that cannot be copied, or that feed no product, run one iteration ahead in
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from tegula import ir
 from tegula.backends.cuda.planning import occupancy
@@ -16,7 +15,15 @@ from tegula.backends.cuda.planning.decisions import Plan
 from tegula.backends.cuda.planning.hazards import Hazards, Pairs
 from tegula.backends.cuda.planning.loops import PRODUCTS, Lookahead, carry, holds, restrict
 from tegula.backends.cuda.planning.staging import TileLoad, allocate_barriers, byte_size, entry
-from tegula.backends.cuda.planning.streams import Edits, Stream, find_streams, slot_and_phase, start_bulk_loads, when
+from tegula.backends.cuda.planning.streams import (
+    Edits,
+    Stream,
+    advance,
+    find_streams,
+    first_write,
+    slot_and_phase,
+    start_bulk_loads,
+)
 from tegula.ir import Block, Builder, For, Kernel, Op, Value
 from tegula.layouts.linear import WARP_SIZE
 from tegula.passes.alignment import Alignments
@@ -133,62 +140,56 @@ class _Pipeline:
         self._barriers = allocate_barriers(builder, slots, 1) if has_bulk_loads else None
 
     def build(self, before: Builder, after: Builder) -> None:
-        loop, slots = self._loop, self._slots
+        loop, slots, ops = self._loop, self._slots, self._loop.body.ops
         state = self._ahead.first_state(before)
         for slot in range(slots - 1):
             state = self._start(before, state, before.constant(slot, ir.i32), is_free=slot > 0)
-        uses = carry(loop, before.constant(0, ir.u32))
+        cursor, previous = (carry(loop, before.constant(number, ir.i32)) for number in (0, slots - 1))
         state = [carry(loop, value) for value in state]
 
         edits = Edits(loop.body)
-        top = edits.before(0)
-        index, phase = slot_and_phase(top, uses, slots)
-        previous = top.select(top.compare("eq", index, 0), top.constant(slots, ir.i32), index)
-        previous, following = top.binary("sub", previous, 1), top.binary("add", uses, 1)
-        waiting = edits.before(min(self._first_need(), *(stream.first for stream in self._streams)))
+        index, phase = slot_and_phase(edits.before(0), cursor, slots)
+        following = advance(edits.before(0), cursor, slots)
+        first = min(first_write(loop.body, 0, len(ops) - 1), *(stream.first for stream in self._streams))
+        waiting = edits.before(first)
         if self._has_copies:
             waiting.append(ir.AsyncWait(slots - 2))
         if self._barriers is not None:
             waiting.append(ir.MBarrierWait(entry(waiting, self._barriers, index), phase, None, []))
-        if holds(loop, ir.WarpgroupMma):
-            # Products of the last iteration may read the previous slot until this one's have been started.
-            state = self._start(edits.after(len(loop.body.ops) - 1), state, previous, is_free=False)
+        products = [op for op in ops if isinstance(op, ir.WarpgroupMma)]
+        if products and all(isinstance(op.left.type, ir.BufferType) for op in products):
+            # The last iteration's products may read the previous slot until this one's have been started.
+            state = self._start(edits.after(len(ops) - 1), state, previous, is_free=False)
         else:
             waiting.append(ir.Barrier())
-            state = self._start(waiting, state, previous, is_free=True)
+            starting = edits.after(first) if ops[first] in products else waiting
+            state = self._start(starting, state, previous, is_free=True)
         for stream, ring in zip(self._streams, self._rings):
             edits.read_from(stream, ring, index)
-        loop.body.yields += [following, *state]
+        loop.body.yields += [following, index, *state]
         edits.apply()
         self._finish(after)
 
-    def _first_need(self) -> int:
-        """A write may come to depend on the copies being done, so the wait comes before any."""
-        ops = self._loop.body.ops
-        writes = (ir.Store, ir.Atomic, ir.AtomicCas, ir.DescriptorStore)
-        return next((place for place, op in enumerate(ops) if holds(op, writes)), len(ops) - 1)
-
     def _start(self, builder: Builder, state: Sequence[Value], index: Value, is_free: bool) -> list[Value]:
+        """Past the loop's end, a copy reads nothing and fills its idle slot with zeros."""
+
         def issue(loads: list[Op]) -> None:
-            when(builder, state[0], partial(self._copy, builder, loads, index, is_free))
+            bulk: dict[Op, Value] = {}
+            for load, ring in zip(loads, self._rings):
+                slot = entry(builder, ring, index)
+                if isinstance(load, ir.Load):
+                    restrict(builder, load, state[0])
+                    copy = ir.AsyncCopy(slot, load.pointer, load.mask, load.cache, load.eviction, is_free)
+                    copy.location = load.location
+                    builder.append(copy)
+                else:
+                    bulk[load] = slot
+            if self._has_copies:
+                builder.append(ir.AsyncCommit())
+            if self._barriers is not None:
+                start_bulk_loads(builder, bulk, entry(builder, self._barriers, index), is_free, state[0])
 
-        following = self._ahead.step(builder, state, issue)
-        if self._has_copies:
-            builder.append(ir.AsyncCommit())
-        return following
-
-    def _copy(self, builder: Builder, loads: list[Op], index: Value, is_free: bool) -> None:
-        bulk: dict[Op, Value] = {}
-        for load, ring in zip(loads, self._rings):
-            slot = entry(builder, ring, index)
-            if isinstance(load, ir.Load):
-                copy = ir.AsyncCopy(slot, load.pointer, load.mask, load.cache, load.eviction, is_free)
-                copy.location = load.location
-                builder.append(copy)
-            else:
-                bulk[load] = slot
-        if self._barriers is not None:
-            start_bulk_loads(builder, list(bulk), list(bulk.values()), entry(builder, self._barriers, index), is_free)
+        return self._ahead.step(builder, state, issue)
 
     def _finish(self, builder: Builder) -> None:
         if self._has_copies:

@@ -1,8 +1,9 @@
 """Turns loads and stores of rectangles through pointers into descriptor accesses, which TMA serves.
 
-The tensor map describes one tile anywhere in memory, so it depends on nothing but the distance between rows:
+The tensor map describes one tile anywhere in memory, so it depends on nothing but the distance between rows. Its base
+is an origin that the launcher provides, and that the hardware reads when a box lies wholly over the edge.
 
-    axis 0   steps of 2**34 bytes  \\  their coordinates spell the tile's address
+    axis 0   steps of 2**34 bytes  \\  their coordinates spell the tile's distance from the origin, modulo 2**64
     axis 1   steps of 16 bytes     /
     axis 2   the tile's rows           a mask that cuts off the last n rows or columns starts the box at n, which
     axis 3   the tile's columns        pushes as many over the edge; the address moves back to make up for it
@@ -24,14 +25,15 @@ from tegula.backends.cuda.planning.dots import warpgroup_layout
 from tegula.backends.cuda.planning.hazards import Hazards
 from tegula.backends.cuda.planning.loops import holds
 from tegula.backends.cuda.planning.pipelining import stages_of
+from tegula.backends.cuda.planning.staging import byte_size
 from tegula.backends.cuda.planning.streams import feeding_products, has_filler
-from tegula.ir import Builder, Kernel, Op, Value
+from tegula.ir import Block, Builder, Kernel, Op, Value
 from tegula.passes.access import AccessAnalysis, Atom, Coordinate, Index, Leaf
 from tegula.passes.alignment import VECTOR_BYTES, Alignments
 
-_ORIGIN = 1024  # A tensor map needs some aligned address to count from.
 _COORDINATE_BITS = 30
 _SHORTEST_ROW = 32
+_LIGHTEST_ITERATION = 16 * 1024  # Bytes. With fewer, `cp.async` is faster.
 _SMALLEST_TILE = 2048
 
 
@@ -59,8 +61,13 @@ def describe_rectangles(kernel: Kernel, plan: Plan) -> None:
     if not (plan.may_speculate and plan.is_hopper):
         return
     loops = [op for op in kernel.walk((ir.For, ir.While)) if stages_of(op, plan) > 1]
-    if any(warpgroup_layout(dot, plan) for loop in loops for block in loop.blocks for dot in block.walk(ir.Dot)):
+    if any(_is_heavy(loop.blocks[-1], plan) for loop in loops):
         _Promotion(kernel, plan, loops).run()
+
+
+def _is_heavy(body: Block, plan: Plan) -> bool:
+    loaded = sum(byte_size(load.result) for load in body.walk((ir.Load, ir.DescriptorLoad)))
+    return loaded >= _LIGHTEST_ITERATION and any(warpgroup_layout(dot, plan) for dot in body.walk(ir.Dot))
 
 
 class _Promotion:
@@ -72,6 +79,7 @@ class _Promotion:
         innermost = [loop for loop in loops if not any(holds(op, (ir.For, ir.While)) for op in loop.blocks[-1].ops)]
         self._in_loops = {op for loop in innermost if holds(loop, ir.Dot) for op in loop.blocks[-1].walk()}
         self._replacements: dict[Value, Value] = {}
+        self._origin = Value(ir.TileType(ir.u64))
 
     def run(self) -> None:
         operands, hazards = feeding_products(self._kernel.body), Hazards(self._kernel, self._plan)
@@ -90,7 +98,9 @@ class _Promotion:
                 found[op] = rectangle
                 self._plan.require_apart(pairs)
         if found:
-            self._plan.speculative = True
+            self._plan.speculative = self._plan.has_origin = True
+            self._kernel.parameters.append(ir.Parameter("tma.origin"))
+            self._kernel.body.arguments.append(self._origin)
             ir.rewrite(
                 self._kernel.body,
                 lambda op, b: self._describe(op, found[op], b) if op in found else None,
@@ -183,7 +193,7 @@ class _Promotion:
         for period, length in rectangle.periods:
             self._plan.require_multiple(scalars.of(period), length)
         shape, order = access.pointer.shape, (1 - rectangle.axis, rectangle.axis)
-        descriptor, offsets = _locate(rectangle, shape, scalars)
+        descriptor, offsets = _locate(rectangle, shape, self._origin, scalars)
         self._plan.described[descriptor] = scalars.current(rectangle.base)
         if isinstance(access, ir.Store):
             value = access.value if rectangle.axis else builder.emit(ir.Permute(access.value, order))
@@ -240,7 +250,7 @@ class _Scalars:
         return self.builder.emit(ir.Reshape(self.builder.emit(picked), ()))
 
 
-def _locate(rectangle: _Rectangle, shape: ir.Shape, scalars: _Scalars) -> tuple[Value, list[Value]]:
+def _locate(rectangle: _Rectangle, shape: ir.Shape, origin: Value, scalars: _Scalars) -> tuple[Value, list[Value]]:
     """The descriptor, and the offsets at which it finds the tile."""
     builder, base = scalars.builder, scalars.current(rectangle.base)
     size, stride = base.type.pointee.size, scalars.of(rectangle.stride)
@@ -260,14 +270,14 @@ def _locate(rectangle: _Rectangle, shape: ir.Shape, scalars: _Scalars) -> tuple[
         corner = builder.binary("sub", corner, moved)
         lengths.append(builder.cast(length, ir.i32))
         coordinates.append(builder.cast(coordinate, ir.i32))
-    address = builder.binary("sub", builder.cast(builder.emit(ir.AddPointer(base, corner)), ir.u64), _ORIGIN)
+    address = builder.binary("sub", builder.cast(builder.emit(ir.AddPointer(base, corner)), ir.u64), origin)
     units = builder.binary("shr", address, 4)
     high = builder.cast(builder.binary("shr", units, _COORDINATE_BITS), ir.i32)
     low = builder.binary("and", builder.cast(units, ir.i32), (1 << _COORDINATE_BITS) - 1)
 
-    origin = builder.cast(builder.constant(_ORIGIN, ir.i64), base.element)
+    start = builder.cast(origin, base.element)
     sizes = [builder.constant(1 << _COORDINATE_BITS, ir.i32)] * 2 + lengths
     steps = [builder.constant(step // size, ir.i64) for step in (VECTOR_BYTES << _COORDINATE_BITS, VECTOR_BYTES)]
     block = (1, 1, shape[1 - rectangle.axis], shape[rectangle.axis])
-    descriptor = builder.emit(ir.MakeDescriptor(origin, sizes, [*steps, stride, builder.constant(1, ir.i64)], block))
+    descriptor = builder.emit(ir.MakeDescriptor(start, sizes, [*steps, stride, builder.constant(1, ir.i64)], block))
     return descriptor, [high, low, *coordinates]

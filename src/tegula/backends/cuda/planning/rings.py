@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tegula import ir
 from tegula.backends.cuda.planning import occupancy
 from tegula.backends.cuda.planning.decisions import REGISTERS_PER_MULTIPROCESSOR, WARPGROUP, Plan
+from tegula.backends.cuda.planning.loops import PRODUCTS, holds
 from tegula.backends.cuda.planning.staging import byte_size
 from tegula.backends.cuda.planning.streams import Stream
 from tegula.ir import Block, Kernel, Value
@@ -17,6 +18,8 @@ _MOST_BLOCKS = 4
 _MOST_REGISTERS = 255
 _ENOUGH_REGISTERS = 232  # A kernel that needs more would spill without a producer too.
 _DEEPEST = 4  # Spare memory deepens a ring up to this.
+_SATURATING_TILE = 128 * 128
+_ADDRESS_REGISTERS = 24
 _STORE_ROOM = 32 * 1024
 PRODUCER_REGISTERS = 40
 
@@ -91,6 +94,15 @@ def share_registers(num_warps: int, blocks: int, needed: int) -> Registers:
     return Registers(entry, traded) if traded > plain else Registers(plain, plain)
 
 
+def _is_crowded_out(plan: Plan, needed: int) -> bool:
+    """Whether a producer's registers would leave too few warpgroups to hide each other's latencies."""
+    without = REGISTERS_PER_MULTIPROCESSOR // (plan.num_warps * WARP_SIZE * (needed + _ADDRESS_REGISTERS))
+    return (
+        without > plan.blocks_per_multiprocessor
+        and plan.blocks_per_multiprocessor * plan.num_warps <= 2 * WARPGROUP < without * plan.num_warps - WARPGROUP
+    )
+
+
 def size_rings(kernel: Kernel, plan: Plan, rings: list[Ring], may_persist: bool) -> Registers | None:
     """Choose how many blocks share a multiprocessor, and each ring's slots. `None` if the rings cannot fit."""
     streams = [stream for ring in rings for transfer in ring.transfers for stream in transfer.streams]
@@ -107,15 +119,19 @@ def size_rings(kernel: Kernel, plan: Plan, rings: list[Ring], may_persist: bool)
         for ring in rings:
             ring.slots = 1 if ring.stages == 1 else min(ring.stages, depth) if cap else max(ring.stages, depth)
         # A store that comes last takes the slots that are by then idle.
-        recurs = repeats_stores or (may_persist and plan.blocks_per_multiprocessor == 1)
+        recurs = repeats_stores or may_persist
         held = sum(ring.slots * ring.transfers[0].nbytes for ring in rings)
         return fixed + held + (min(stored, _STORE_ROOM) if recurs else 0) <= plan.shared_bytes
 
-    for blocks in range(_MOST_BLOCKS, 0, -1):
+    products = list(kernel.walk(ir.WarpgroupMma))
+    waits_for_arithmetic = any(holds(loop, ir.Math) and holds(loop, PRODUCTS) for loop in kernel.walk(ir.For))
+    # One block with large enough products keeps the tensor cores busy alone, and then has room for deeper rings.
+    is_enough = not waits_for_arithmetic and any(op.result.type.count >= _SATURATING_TILE for op in products)
+    for blocks in range(1 if is_enough and may_persist else _MOST_BLOCKS, 0, -1):
         plan.blocks_per_multiprocessor = blocks
         registers = share_registers(plan.num_warps, blocks, needed)
         has_registers = registers.consumer >= (needed if blocks > 1 else min(needed, _ENOUGH_REGISTERS))
         if has_registers and any(fits(depth, cap=False) for depth in range(_DEEPEST, 1, -1)):
-            return registers
+            return None if waits_for_arithmetic and _is_crowded_out(plan, needed) else registers
     deepest = max(ring.stages for ring in rings)
     return registers if has_registers and any(fits(depth, cap=True) for depth in range(deepest - 1, 1, -1)) else None

@@ -11,14 +11,21 @@ from collections.abc import Callable, Sequence
 
 from tegula import ir
 from tegula.backends.cuda.planning.decisions import Plan
-from tegula.backends.cuda.planning.descriptors import first_effect
 from tegula.backends.cuda.planning.hazards import Hazards, Pairs
 from tegula.backends.cuda.planning.loops import PRODUCTS, carry, holds
 from tegula.backends.cuda.planning.persistence import choose_dealing, loop_over_programs
 from tegula.backends.cuda.planning.pipelining import stages_of
 from tegula.backends.cuda.planning.rings import PRODUCER_REGISTERS, Ring, Transfer, form_rings, size_rings
 from tegula.backends.cuda.planning.staging import allocate_barriers, entry
-from tegula.backends.cuda.planning.streams import Edits, Stream, find_streams, slot_and_phase, start_bulk_loads
+from tegula.backends.cuda.planning.streams import (
+    Edits,
+    Stream,
+    advance,
+    find_streams,
+    first_write,
+    slot_and_phase,
+    start_bulk_loads,
+)
 from tegula.ir import Block, Builder, DescriptorLoad, Kernel, Op, Value
 from tegula.passes.alignment import Alignments
 from tegula.passes.cleanup import remove_dead_ops
@@ -40,7 +47,7 @@ def specialize_warps(kernel: Kernel, plan: Plan) -> None:
         return
     plan.require_apart(pairs)
     plan.has_producer, plan.registers, plan.consumer_registers = True, *registers
-    if dealing and plan.blocks_per_multiprocessor == 1:
+    if dealing:
         loop_over_programs(kernel, plan, dealing)
         sized, rings = rings, form_rings(_find_transfers(kernel, plan))  # The loads have new places.
         for ring, old in zip(rings, sized, strict=True):
@@ -106,7 +113,7 @@ def _find_transfers(kernel: Kernel, plan: Plan) -> list[Transfer]:
         together: defaultdict[object, list[Stream]] = defaultdict(list)
         loads = [op for op in block.ops if isinstance(op, DescriptorLoad)]
         for stream in find_streams(block, loads, alignments) if loads else ():
-            stream.first = first_effect(block, stream.place, stream.first)
+            stream.first = first_write(block, stream.place, stream.first)
             together[stream.first, stream.last].append(stream)
         for streams in together.values():
             last = block.ops[streams[0].last]
@@ -121,9 +128,9 @@ def _find_transfers(kernel: Kernel, plan: Plan) -> list[Transfer]:
     return transfers
 
 
-def _count_uses(body: Block, uses: dict[Op, Ring]) -> dict[Op, Value]:
-    """Count each ring's uses through all control flow, and give for each op how many came before it."""
-    counts: dict[Op, Value] = {}
+def _thread_cursors(body: Block, uses: dict[Op, Ring]) -> dict[Op, Value]:
+    """Move each ring's cursor through all control flow, and give its value at each op that uses the ring."""
+    cursors: dict[Op, Value] = {}
 
     def visit(block: Block, state: dict[Ring, Value]) -> dict[Ring, Value]:
         ops, block.ops = block.ops, []
@@ -132,12 +139,12 @@ def _count_uses(body: Block, uses: dict[Op, Ring]) -> dict[Op, Value]:
             builder.location = op.location
             inside = list(dict.fromkeys(uses[each] for inner in op.blocks for each in inner.walk() if each in uses))
             if ring := uses.get(op):
-                counts[op], state[ring] = state[ring], builder.binary("add", state[ring], 1)
+                cursors[op], state[ring] = state[ring], advance(builder, state[ring], ring.slots)
             elif isinstance(op, ir.If):
                 for inner in op.blocks:
                     final = visit(inner, state)
                     inner.yields += [final[ring] for ring in inside]
-                op.results = (*op.results, *(Value(ir.TileType(ir.u32), op) for _ in inside))
+                op.results = (*op.results, *(Value(ir.TileType(ir.i32), op) for _ in inside))
             elif isinstance(op, ir.For | ir.While):
                 final = visit(op.body, {ring: carry(op, state[ring]) for ring in inside})
                 op.body.yields += [final[ring] for ring in inside]
@@ -146,9 +153,9 @@ def _count_uses(body: Block, uses: dict[Op, Ring]) -> dict[Op, Value]:
         return state
 
     opening = Builder(Block())
-    visit(body, dict.fromkeys(uses.values(), opening.constant(0, ir.u32)))
+    visit(body, dict.fromkeys(uses.values(), opening.constant(0, ir.i32)))
     body.ops[:0] = opening.block.ops
-    return counts
+    return cursors
 
 
 def _build_producer(body: Block, rings: Sequence[Ring]) -> Block:
@@ -159,16 +166,17 @@ def _build_producer(body: Block, rings: Sequence[Ring]) -> Block:
         for transfer in ring.transfers:
             loads = [op for stream in transfer.streams if (op := mapping[stream.load.result].producer)]
             groups[loads[-1]] = ring, loads
-    counts = _count_uses(producer, {op: ring for op, (ring, _) in groups.items()})
+    cursors = _thread_cursors(producer, {op: ring for op, (ring, _) in groups.items()})
     added: set[Op] = set()
 
     def fill(op: Op, builder: Builder) -> None:
         if op in groups:
             (ring, loads), start = groups[op], len(builder.block.ops)
-            index, phase = slot_and_phase(builder, counts[op], ring.slots)
+            index, phase = slot_and_phase(builder, cursors[op], ring.slots)
             full, empty = (entry(builder, barriers, index) for barriers in ring.barriers)
             builder.append(ir.MBarrierWait(empty, builder.binary("xor", phase, 1), None, []))
-            start_bulk_loads(builder, loads, [entry(builder, each, index) for each in ring.buffers], full, free=True)
+            slots = {load: entry(builder, buffer, index) for load, buffer in zip(loads, ring.buffers)}
+            start_bulk_loads(builder, slots, full, is_free=True)
             added.update(builder.block.ops[start:])
 
     ir.rewrite(producer, fill)
@@ -179,12 +187,12 @@ def _build_producer(body: Block, rings: Sequence[Ring]) -> Block:
 def _rewrite_consumer(body: Block, rings: Sequence[Ring]) -> None:
     transfers = [(ring, transfer) for ring in rings for transfer in ring.transfers]
     edits = {transfer.block: Edits(transfer.block) for _, transfer in transfers}
-    counts = _count_uses(body, {transfer.streams[0].load: ring for ring, transfer in transfers})
+    cursors = _thread_cursors(body, {transfer.streams[0].load: ring for ring, transfer in transfers})
     indices: dict[Transfer, Value] = {}
     for ring, transfer in transfers:
         edit, stream = edits[transfer.block], transfer.streams[0]
         start = edit.before(stream.place)
-        indices[transfer], phase = slot_and_phase(start, counts[stream.load], ring.slots)
+        indices[transfer], phase = slot_and_phase(start, cursors[stream.load], ring.slots)
         full, empty = (entry(start, barriers, indices[transfer]) for barriers in ring.barriers)
         edit.before(stream.first).append(ir.MBarrierWait(full, phase, None, []))
         edit.after(stream.last).append(ir.MBarrierArrive(empty))

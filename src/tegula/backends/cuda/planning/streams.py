@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tegula import ir
-from tegula.backends.cuda.planning.loops import PRODUCTS, inputs_of
+from tegula.backends.cuda.planning.loops import PRODUCTS, holds, inputs_of
 from tegula.backends.cuda.planning.staging import TileLoad, allocate, byte_size, entry, staged_layout
 from tegula.ir import Block, Builder, Op, Value
 from tegula.ir.ops.buffers import View
@@ -78,6 +78,15 @@ def find_streams(block: Block, loads: Sequence[TileLoad], alignments: Alignments
     return streams
 
 
+def first_write(block: Block, start: int, stop: int) -> int:
+    """The place of the first op from `start` on that may write global memory, or else `stop`.
+
+    A copy is awaited there at the latest, since the write may change what it reads.
+    """
+    writes = (ir.Store, ir.Atomic, ir.AtomicCas, ir.DescriptorStore)
+    return next((place for place in range(start, stop) if holds(block.ops[place], writes)), stop)
+
+
 class Edits:
     """Changes to a block, by the places that its ops had when this was made."""
 
@@ -133,23 +142,29 @@ def feeding_products(block: Block) -> set[Value]:
     return found
 
 
-def slot_and_phase(builder: Builder, uses: Value, slots: int) -> tuple[Value, Value]:
-    """Where use number `uses` (`u32`) of a ring goes, and the parity of its lap."""
-    lap = builder.binary("div", uses, slots)
-    index = builder.binary("sub", uses, builder.binary("mul", lap, slots))
-    return builder.cast(index, ir.i32), builder.cast(builder.binary("and", lap, 1), ir.i32)
+def slot_and_phase(builder: Builder, cursor: Value, slots: int) -> tuple[Value, Value]:
+    """A cursor (`i32`) has a ring's slot in its low bits, and the number of finished laps above them."""
+    bits = (slots - 1).bit_length()
+    laps = builder.binary("shr", cursor, bits)
+    return builder.binary("and", cursor, (1 << bits) - 1), builder.binary("and", laps, 1)
 
 
-def start_bulk_loads(builder: Builder, loads: Sequence[Op], slots: Sequence[Value], barrier: Value, free: bool) -> None:
-    builder.append(ir.MBarrierExpect(barrier, sum(map(byte_size, slots))))
-    for load, slot in zip(loads, slots):
+def advance(builder: Builder, cursor: Value, slots: int) -> Value:
+    unused = (1 << (slots - 1).bit_length()) - slots
+    following = builder.binary("add", cursor, 1)
+    if not unused:
+        return following
+    is_last = builder.compare("eq", slot_and_phase(builder, cursor, slots)[0], slots - 1)
+    return builder.select(is_last, builder.binary("add", following, unused), following)
+
+
+def start_bulk_loads(
+    builder: Builder, slots: Mapping[Op, Value], barrier: Value, is_free: bool, predicate: Value | None = None
+) -> None:
+    """Start each descriptor load into its slot, and let one phase of `barrier` wait for them all."""
+    builder.append(ir.MBarrierExpect(barrier, sum(map(byte_size, slots.values())), predicate))
+    for load, slot in slots.items():
         assert isinstance(load, ir.DescriptorLoad)
-        copy = ir.BulkLoad(load.descriptor, load.offsets, slot, barrier, is_free=free)
+        copy = ir.BulkLoad(load.descriptor, load.offsets, slot, barrier, predicate, is_free=is_free)
         copy.location = load.location
         builder.append(copy)
-
-
-def when(builder: Builder, condition: Value, build: Callable[[], object]) -> None:
-    with builder.inside(Block()) as then:
-        build()
-    builder.append(ir.If(condition, then, Block()))

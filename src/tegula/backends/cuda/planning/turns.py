@@ -8,31 +8,24 @@ from __future__ import annotations
 
 from tegula import ir
 from tegula.backends.cuda.planning.decisions import WARPGROUP, Plan
-from tegula.ir import Builder, For, Kernel, Op, WarpgroupMma
+from tegula.ir import For, Kernel, Op, WarpgroupMma
 
 _BETWEEN_PRODUCTS = (ir.Binary, ir.Cast, ir.Constant, ir.Splat, ir.Broadcast, ir.ExpandDims, ir.BufferIndex)
 _VIEWS = (ir.BufferPermute, ir.BufferReshape)
 
 
 def take_turns(kernel: Kernel, plan: Plan) -> None:
-    def visit(loop: Op, builder: Builder) -> tuple[ir.Value, ...] | None:
-        if not isinstance(loop, For) or not _gains(loop):
-            return None
-        runs = _find_runs(loop.body.ops)
-        for first, last in reversed(runs):
-            loop.body.ops.insert(last + 1, _turn("pass", loop))
-            loop.body.ops.insert(first, _turn("take", loop))
-        builder.block.ops += [_turn("open", loop), loop, _turn("close", loop)]
-        return loop.results
-
-    if plan.has_producer and plan.num_warps > WARPGROUP:
-        ir.rewrite(kernel.body, visit)
-
-
-def _turn(step: str, loop: For) -> Op:
-    turn = ir.WarpgroupTurn(step)  # type: ignore[arg-type]
-    turn.location = loop.location
-    return turn
+    """The round is opened only once: a warpgroup that opened the next while others close the last would upset both."""
+    if not plan.has_producer or plan.num_warps <= WARPGROUP:
+        return
+    consumer = next(kernel.walk(ir.WarpSpecialize)).partitions[0]
+    loops = [loop for loop in consumer.walk(For) if _gains(loop)]
+    for loop in loops:
+        for first, last in reversed(_find_runs(loop.body.ops)):
+            loop.body.ops.insert(last + 1, ir.WarpgroupTurn("pass"))
+            loop.body.ops.insert(first, ir.WarpgroupTurn("take"))
+    if loops:
+        consumer.ops = [ir.WarpgroupTurn("open"), *consumer.ops, ir.WarpgroupTurn("close")]
 
 
 def _gains(loop: For) -> bool:

@@ -1,0 +1,83 @@
+"""Which layouts are chosen, as seen in the conversions that remain and the widths of accesses."""
+
+import re
+
+import numpy as np
+import pytest
+
+import tegula
+import tegula.language as tl
+from benchmarks.kernels import streaming, styles
+from tegula import ir
+from tegula.layouts import conversion_cost
+from tests.planning.support import blank, on_cuda, ops_of, planned, product, whole
+
+pytestmark = on_cuda
+
+
+def conversions(compiled):
+    """The element types of the conversions that move data."""
+    found = planned(compiled).walk(ir.ConvertLayout)
+    return [op.result.element for op in found if conversion_cost(op.source.type.layout, op.result.type.layout, 32)]
+
+
+def wide_accesses(compiled):
+    return len(re.findall(r"(?:ld|st)\.global\S*\.v4\.b32", compiled.asm["ptx"]))
+
+
+def test_a_transposition_converts_only_its_data(target):
+    x, out = whole(64, 64), blank(64, 64, dtype=np.float16)
+    compiled = target.launch(streaming.transpose[1, 1], x, out, 64, 64, BLOCK=64)
+    np.testing.assert_array_equal(out, x.T)
+    assert (conversions(compiled), wide_accesses(compiled)) == ([ir.f16], 8)
+
+
+def test_indices_are_loaded_where_they_are_used(target):
+    table, ids, out = whole(9, 256), np.arange(8) * 5 % 9, blank(8, 256, dtype=np.float16)
+    compiled = target.launch(streaming.embedding[1, 1], table, ids, out, 8, 256, ROWS=8, BLOCK=256)
+    np.testing.assert_array_equal(out, table[ids])
+    assert (conversions(compiled), wide_accesses(compiled)) == ([], 4)
+
+
+def test_a_gather_of_few_values_leaves_the_others_wide(target):
+    x, gain, out = whole(4, 256), whole(4, 1), blank(4, 256, dtype=np.float16)
+    compiled = target.launch(styles.scale_channels[(1,)], x, gain, gain, out, 1024, 4, 256, BLOCK=1024)
+    np.testing.assert_array_equal(out, x * gain + gain)
+    assert (conversions(compiled), wide_accesses(compiled)) == ([], 2)
+
+
+@tegula.jit
+def product_with_epilogue(a, b, bias, out):
+    i = tl.arange(0, 128)
+    at = i[:, None] * 128 + i[None, :]
+    total = tl.dot(tl.load(a + at), tl.load(b + at)) + tl.load(bias + i)[None, :]
+    tl.store(out + at, total - tl.max(total, 1)[:, None])
+
+
+def test_an_epilogue_converts_once_and_narrow(target):
+    a, b, bias, out = whole(128, 128), whole(128, 128, seed=1), whole(128), blank(128, 128, dtype=np.float16)
+    compiled = target.launch(product_with_epilogue[(1,)], a, b, bias, out)
+    total = product(a, b) + bias
+    np.testing.assert_array_equal(out, total - total.max(1, keepdims=True))
+    assert set(conversions(compiled)) == {ir.f16}
+
+
+@pytest.mark.parametrize("n", [1023, 1025, 2049])
+def test_whole_tiles_are_wide_despite_an_odd_bound(target, n):
+    x, y, out = whole(n), whole(n, seed=1), blank(n + 8, dtype=np.float16)
+    arrays = [np.require(array, requirements="O") for array in (x, y, out)]  # Fresh arrays are aligned.
+    compiled = target.launch(streaming.add[(tegula.cdiv(n, 1024),)], *arrays, n, BLOCK=1024)
+    np.testing.assert_array_equal(arrays[2], [*(x + y), *[77] * 8])
+    assert (ops_of(compiled)["if"], wide_accesses(compiled)) == (1, 3)
+
+
+@tegula.jit
+def remainders(x, out, shift):
+    at = tl.arange(0, 512)
+    tl.store(out + at, tl.load(x + 16 + (at + shift) % 16))
+
+
+def test_a_negative_remainder_is_not_contiguous(target):
+    x, out = np.arange(32, dtype=np.float32), blank(512)
+    target.launch(remainders[(1,)], x, out, -256)
+    np.testing.assert_array_equal(out, 16 + np.fmod(np.arange(512) - 256, 16))

@@ -1,0 +1,229 @@
+"""Loops whose loads run ahead: the results, and that the intended machinery produced them."""
+
+import numpy as np
+import pytest
+
+import tegula
+import tegula.language as tl
+from benchmarks.kernels import attention, products, styles
+from tegula import TensorDescriptor, cdiv, ir
+from tests.planning.support import blank, on_cuda, ops_of, planned, product, whole
+
+pytestmark = on_cuda
+TILES = {"BM": 64, "BN": 64, "BK": 64}
+
+
+def run_matmul(target, a, b, **options):
+    (m, k), n = a.shape, b.shape[1]
+    out, options = blank(m, n), TILES | options
+    strides = [stride // a.itemsize for stride in (*a.strides, *b.strides)]
+    grid = (cdiv(m, options["BM"]) * cdiv(n, options["BN"]),)
+    compiled = target.launch(products.matmul[grid], a, b, out, m, n, k, *strides, **options)
+    np.testing.assert_array_equal(out, product(a, b))
+    return ops_of(compiled)
+
+
+@pytest.mark.parametrize("transposed", ["neither", "left", "right"])
+def test_wrapped_and_masked_pointers_become_tma(target, transposed):
+    a = whole(208, 80).T if transposed == "left" else whole(80, 208)
+    b = whole(80, 208, seed=1).T if transposed == "right" else whole(208, 80, seed=1)
+    ops = run_matmul(target, a, b)
+    assert (ops["bulk_load"], ops["warp_specialize"], ops["load"], ops["store"]) == (2, 1, 0, 0)
+
+
+def test_boxes_wholly_past_the_edge(target):
+    ops = run_matmul(target, whole(16, 80), whole(80, 272), BM=128, BN=256, num_warps=8)
+    assert ops["bulk_store"] > 1  # In strips, for want of room.
+
+
+def test_blocks_take_several_programs_each(target):
+    assert run_matmul(target, whole(640, 64), whole(64, 128), BM=128, BN=128)["for"] == 4
+
+
+@pytest.mark.parametrize(("k", "stages"), [(16, 3), (48, 2), (176, 4)])
+def test_light_loops_use_plain_copies(target, k, stages):
+    ops = run_matmul(target, whole(80, k), whole(k, 48), BK=32, num_stages=stages)
+    assert (ops["async_copy"], ops["bulk_load"]) == (2 * stages, 0)
+
+
+def test_one_stage_is_no_pipeline(target):
+    ops = run_matmul(target, whole(64, 128), whole(128, 64), num_stages=1)
+    assert ops["async_copy"] == ops["bulk_load"] == 0
+
+
+def test_stages_that_do_not_fit_are_dropped(target):
+    assert run_matmul(target, whole(64, 128), whole(128, 64), num_stages=40)["bulk_load"]
+
+
+def test_a_negative_stride_falls_back(target):
+    a, b, out = whole(64, 128), whole(128, 64), blank(64, 64)
+    target.launch(products.matmul[(1,)], a[63:], b, out, 64, 64, 128, -128, 1, 64, 1, **TILES)
+    np.testing.assert_array_equal(out, product(a[::-1], b))
+
+
+@pytest.mark.parametrize("kernel", [styles.matmul_block_pointers, styles.linear_relu])
+def test_other_styles_become_tma(target, kernel):
+    a, b, bias, out = whole(80, 144), whole(144, 96), whole(96), blank(80, 96)
+    is_linear = kernel is styles.linear_relu
+    operands = (a, b.T.copy(), bias) if is_linear else (a, b)
+    compiled = target.launch(kernel[2, 2], *operands, out, 80, 96, 144, **TILES)
+    np.testing.assert_array_equal(out, np.maximum(product(a, b) + bias, 0) if is_linear else product(a, b))
+    assert ops_of(compiled)["bulk_load"] == 2
+
+
+@tegula.jit
+def shifted_window(a, b, out, shifts, M, K):
+    """Rows before the first and after the last read as zero."""
+    top = tl.load(shifts + tl.program_id(0))
+    a_at = tl.make_block_ptr(a, (M, K), (K, 1), (top, 0), (64, 64), (1, 0))
+    b_at = tl.make_block_ptr(b, (K, 64), (64, 1), (0, 0), (64, 64), (1, 0))
+    total = tl.zeros((64, 64), tl.float32)
+    for _ in range(0, K, 64):
+        total += tl.dot(tl.load(a_at, boundary_check=(0, 1)), tl.load(b_at, boundary_check=(0,)))
+        a_at, b_at = tl.advance(a_at, (0, 64)), tl.advance(b_at, (64, 0))
+    tl.store(out + tl.program_id(0) * 4096 + tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :], total)
+
+
+def test_bounds_on_both_sides(target):
+    a, b, out, shifts = whole(40, 80), whole(80, 64), blank(4, 64, 64), np.array([-5, 7, -100, 40], np.int32)
+    compiled = target.launch(shifted_window[(4,)], a, b, out, shifts, 40, 80)
+    padded = np.pad(product(a, b), ((100, 100), (0, 0)))
+    np.testing.assert_array_equal(out, [padded[100 + shift :][:64] for shift in shifts])
+    assert ops_of(compiled)["bulk_load"] == 2
+
+
+@tegula.jit
+def wrapped_rows(a, b, out, M, K):
+    """The wrapped rows are stored too, so they must hold what the wrap gives."""
+    m, n = tl.program_id(0) * 64 + tl.arange(0, 64), tl.arange(0, 64)
+    total = tl.zeros((64, 64), tl.float32)
+    for done in range(0, K, 64):
+        k = done + n
+        total += tl.dot(tl.load(a + (m % M)[:, None] * K + k[None, :]), tl.load(b + k[:, None] * 64 + n[None, :]))
+    tl.store(out + m[:, None] * 64 + n[None, :], total)
+
+
+def test_a_wrap_that_shows_is_tested_at_launch(target):
+    for rows in 64, 48:
+        a, b, out = whole(rows, 128), whole(128, 64), blank(128, 64)
+        compiled = target.launch(wrapped_rows[(2,)], a, b, out, rows, 128)
+        np.testing.assert_array_equal(out, product(a, b)[np.arange(128) % rows])
+    assert ops_of(compiled)["bulk_load"] == 2
+
+
+@tegula.jit
+def running_products(source, weights, sink, steps):
+    at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    for step in range(steps):
+        result = tl.dot(tl.load(source + step * 4096 + at), tl.load(weights + step * 4096 + at))
+        tl.store(sink + (step + 1) * 4096 + at, result)
+        tl.debug_barrier()
+
+
+def test_loads_do_not_pass_stores_to_the_same_array(target):
+    first, turn = whole(64, 64), np.roll(np.eye(64, dtype=np.float16), 1, 1)
+    weights = np.stack([turn] * 4)
+    chain, apart = (np.stack([first] * 5) for _ in range(2))
+    target.launch(running_products[(1,)], chain, weights, chain, 4)
+    np.testing.assert_array_equal(chain, [np.roll(first, step, 1) for step in range(5)])
+    compiled = target.launch(running_products[(1,)], np.stack([first] * 4), weights, apart, 4)
+    np.testing.assert_array_equal(apart[1:], [np.roll(first, 1, 1)] * 4)
+    assert ops_of(compiled)["bulk_load"] == 2
+
+
+@tegula.jit
+def gathered_matmul(a, b, out, rows, pages, count):
+    """Rows of `a` are picked once, and a page of `b` in each iteration."""
+    i = tl.arange(0, 64)
+    picked = tl.load(rows + i)
+    total = tl.zeros((64, 64), tl.float32)
+    for step in range(count):
+        left = tl.load(a + picked[:, None] * (count * 64) + step * 64 + i[None, :], mask=picked[:, None] >= 0, other=1)
+        total += tl.dot(left, tl.load(b + tl.load(pages + step) * 4096 + i[:, None] * 64 + i[None, :]))
+    tl.store(out + i[:, None] * 64 + i[None, :], total)
+
+
+def test_gathered_rows_are_copied_beside_a_producer(target):
+    a, b, out = whole(9, 320), whole(3, 64, 64), blank(64, 64)
+    rows, pages = np.arange(64, dtype=np.int32) * 7 % 10 - 1, np.array([2, 0, 1, 1, 2], np.int32)
+    ops = ops_of(target.launch(gathered_matmul[(1,)], a, b, out, rows, pages, 5))
+    np.testing.assert_array_equal(out, product(np.where(rows[:, None] < 0, 1, a[rows]), b[pages].reshape(320, 64)))
+    assert ops["async_copy"] and ops["bulk_load"] == 1
+
+
+@tegula.jit
+def skipping_matmul(a, b, out, wanted):
+    """The loop ends on loaded data, and some iterations load nothing."""
+    at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    total = tl.zeros((64, 64), tl.float32)
+    step = 0
+    while tl.load(wanted + step) >= 0:
+        if tl.load(wanted + step) > 0:
+            total = tl.dot(tl.load(a + step * 4096 + at), tl.load(b + step * 4096 + at), total)
+        step += 1
+    tl.store(out + at, total)
+
+
+def test_the_producer_follows_control_flow(target):
+    a, b, out = whole(8, 64, 64), whole(8, 64, 64, seed=1), blank(64, 64)
+    wanted = np.array([1, 0, 1, 1, 0, 1, 1, 1, -1], np.int32)
+    ops = ops_of(target.launch(skipping_matmul[(1,)], a, b, out, wanted))
+    np.testing.assert_array_equal(out, product(a, b)[wanted[:8] > 0].sum(0))
+    assert ops["warp_specialize"] == 1
+
+
+def test_grouped_matmul(target):
+    starts = np.array([0, 70, 70, 73], np.int32)
+    a, weights, out = whole(73, 80), whole(3, 80, 48), blank(73, 48)
+    compiled = target.launch(products.grouped_matmul[(2,)], a, weights, out, starts, 3, 48, 80, **TILES)
+    np.testing.assert_array_equal(out, np.concatenate([product(a[:70], weights[0]), product(a[70:], weights[2])]))
+    assert ops_of(compiled)["warp_specialize"] == 1
+
+
+@pytest.mark.parametrize("width", [72, 70])
+def test_a_descriptor_store_stops_at_the_end_of_a_row(target, width):
+    a, b, room = whole(70, 80), whole(80, 72), blank(70, 80)
+    tiles = [TensorDescriptor.from_tensor(a, [64, 64]), TensorDescriptor.from_tensor(b, [64, 64])]
+    tiles.append(TensorDescriptor(room, [70, width], [80, 1], [64, 64]))
+    target.launch(products.matmul_descriptors[(4,)], *tiles, 70, width, 80, **TILES)
+    np.testing.assert_array_equal(room[:, :width], product(a, b)[:, :width])
+    assert (room[:, width:] == 77).all()
+
+
+def attend(q, k, v):
+    scores = np.where(np.tri(q.shape[1], dtype=bool), product(q, k.mT) * 0.1, -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return product(weights / weights.sum(-1, keepdims=True), v)
+
+
+@pytest.mark.parametrize(
+    ("heads", "length", "rows", "depth", "expected"),
+    [(3, 384, 128, 128, "warpgroup_turn"), (7, 192, 64, 64, "warp_specialize"), (1, 256, 128, 64, "barrier")],
+)
+def test_causal_attention(target, heads, length, rows, depth, expected):
+    q, k, v = (whole(heads, length, depth, seed=seed) for seed in range(3))
+    out, kernel = blank(heads, length, depth, dtype=np.float16), attention.causal_attention[length // rows, heads]
+    compiled = target.launch(kernel, q, k, v, out, length, 0.1, BM=rows, BN=64, D=depth, num_warps=rows // 16)
+    np.testing.assert_allclose(out, attend(q, k, v), atol=4e-3)
+    assert ops_of(compiled)[expected]
+    if expected != "barrier":
+        assert any(wait.pending == 1 for wait in planned(compiled).walk(ir.WarpgroupWait))
+
+
+@tegula.jit
+def weighted_sum(x, weights, out, n, STAGES: tl.constexpr):
+    total = tl.zeros((512,), tl.float32)
+    for first in tl.range(0, n, 512, num_stages=STAGES):
+        at = first + tl.arange(0, 512)
+        total += tl.load(x + at, mask=at < n, other=1.0) * tl.load(weights + first // 512)
+    tl.store(out, tl.sum(total))
+
+
+@pytest.mark.parametrize("stages", [None, 3])
+@pytest.mark.parametrize("n", [0, 16, 1552])
+def test_reduction_loops_load_ahead(target, stages, n):
+    x, weights, out = whole(max(n, 4), dtype=np.float32), whole(4, dtype=np.float32), blank(1)
+    ops = ops_of(target.launch(weighted_sum[(1,)], x, weights, out, n, stages))
+    padded = np.pad(x[:n], (0, -n % 512), constant_values=1).reshape(-1, 512)
+    assert out[0] == padded.sum(1) @ weights[: len(padded)]
+    assert (ops["async_copy"], ops["load"]) == ((3, 2) if stages else (0, 4))
