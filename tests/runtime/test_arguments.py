@@ -145,6 +145,16 @@ def test_do_not_specialize():
     assert code(5, 1) is not code(5, 5)
 
 
+def test_a_constexpr_cannot_go_unspecialised():
+    with pytest.raises(tegula.CompilationError, match="BLOCK marked as constexpr and listed in do_not_specialize"):
+        tegula.jit(add.fn, do_not_specialize=["BLOCK"])[(1,)](X, X, X, 0)
+
+
+def test_repr_names_the_code():
+    name = lambda facts: f"add_{facts.signature['n']}_{'_'.join(facts.constants)}"
+    assert tegula.jit(add.fn, repr=name).warmup(X, X, X, 1, grid=(1,)).name == "add_i32_n_BLOCK"
+
+
 def test_constants_that_are_equal_but_unlike_compile_apart():
     @tegula.jit
     def kernel(out, C: tl.constexpr):

@@ -211,7 +211,7 @@ class JITFunction(TileFunction, KernelInterface[T]):
         key = forms, backend, options if self.explicit_layouts else backend.effective_options(options), settings.check()
         if key not in self._builds or knobs.compilation.always_compile:
             source = ASTSource.of_arguments(self, dict(zip(self.arg_names, map(argument_of, forms, values))))
-            source.name = self.repr(source)
+            source.name = self.repr(source.summary())
             if self._call_hook(knobs.runtime.jit_cache_hook, source, options):
                 return None
             self._builds[key] = self._compile(source, backend, options)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from tegula import disk_cache, ir
-from tegula.errors import CompilationError
+from tegula.errors import CompilationError, Location
 from tegula.frontend.signature import Argument, ConstantArgument, DescriptorArgument, ScalarArgument, TupleArgument
 from tegula.ir.types import DType, Element
 from tegula.language.compile_time import constexpr
@@ -63,12 +64,28 @@ class ASTSource:
         }
         return source
 
+    def summary(self) -> SimpleNamespace:
+        """What a kernel's `repr` function is shown: `signature`, and `constants` by name, the integers of 1 too."""
+        constants = {
+            name: getattr(argument, "value", 1)
+            for name, argument in self.arguments.items()
+            if isinstance(argument, ConstantArgument) or getattr(argument, "is_one", False)
+        }
+        return SimpleNamespace(signature=self.signature, constants=constants)
+
     def hash(self) -> str:
         return disk_cache.digest(getattr(self.fn, "cache_key", self.fn.src), repr(self.arguments))
 
     def build(self, options: Options, target: Target) -> ir.Kernel:
         from tegula.frontend import build_kernel
 
+        for parameter in getattr(self.fn, "params", ()):
+            if parameter.is_constexpr and parameter.do_not_specialize:
+                raise CompilationError(
+                    f"{parameter.name} marked as constexpr and listed in do_not_specialize: it cannot be both",
+                    location=Location(self.fn.source.file, self.fn.source.first_line),
+                    hint="each value of a constexpr is compiled on its own, so drop the annotation or the listing",
+                )
         kernel = build_kernel(self.fn, self.arguments, options, target)
         kernel.name = self.name
         return kernel

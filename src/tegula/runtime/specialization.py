@@ -71,8 +71,8 @@ def specialize(kernel: str, parameters: Sequence[KernelParam], values: Sequence[
     return tuple(forms)
 
 
-class ArgumentError(LaunchError, TypeError, ValueError):
-    """An argument that a kernel cannot take."""
+class ArgumentError(LaunchError, TypeError, ValueError, OverflowError):
+    """An argument that a kernel cannot take. The bases are those that Triton raises."""
 
 
 def refusal(kernel: str, name: str, error: RefusedError) -> ArgumentError:

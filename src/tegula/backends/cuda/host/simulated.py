@@ -63,6 +63,8 @@ class SimulatedExecutable(PtxExecutable):
         starts = range(0, len(slots), SLOT_BYTES)
         parameters = [slots[at : at + int(kind[1:]) // 8] for at, kind in zip(starts, self.parameter_types)] + maps
         memory = [simulator.Region(*region) for region in regions]
+        if entry.origin:
+            memory.append(simulator.Region("the base of tensor maps", _origin(), scratch.ORIGIN_BYTES, writable=False))
         if entry.scratch:
             size = entry.scratch * math.prod(blocks)
             room = np.full(size + scratch.ALIGNMENT, 0xFF, np.uint8)
