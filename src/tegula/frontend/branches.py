@@ -17,6 +17,10 @@ from tegula.language.tensors import tensor
 Action = Callable[[], object]
 CHOICE = "<choice>"  # Holds the value of `a if c else b`.
 
+_MISMATCHES = {
+    RESULT: "Inconsistent return types for the result",
+    CHOICE: "Ternary expression with dynamic condition has inconsistent types",
+}
 _MISSING = Unavailable("only one side of a run-time `if` assigns it", "give it a value before the `if`")
 
 
@@ -56,7 +60,7 @@ class _Arm:
 
 
 def branch(frame: Frame, condition: tensor, then: Action, otherwise: Action, rest: Action | None = None) -> None:
-    """Build an `If`. Where one arm always jumps away, the `rest` of the statements go in the other, and need no flag."""
+    """Build an `If`. Where one arm always jumps away, the `rest` of the statements go in the other, with no flag."""
     where, before = frame.builder.location, frame.variables
     arms = [_Arm(dict(before)), _Arm(dict(before))]
     arms[0].run(frame, then)
@@ -111,7 +115,7 @@ def _reconcile(frame: Frame, name: str, arms: list[_Arm], values: list[Any], bef
     )
     if name == "_" or (name != RESULT and not (arms[0].live and arms[1].live)):
         return [Unavailable(f"it {difference}")] * 2
-    subject = {RESULT: "Inconsistent return types: the result", CHOICE: "the value"}.get(
-        name, f"Mismatched type: `{name}`"
+    subject = _MISMATCHES.get(name, f"Mismatched type for {name}")
+    raise CompilationError(
+        f"{subject}: it {difference}", hint="cast or broadcast one of them, or branch on a constexpr"
     )
-    raise CompilationError(f"{subject} {difference}", hint="cast or broadcast one of them, or branch on a constexpr")

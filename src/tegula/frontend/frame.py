@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from tegula.errors import CompilationError, Location, TritonError
+from tegula.errors import CompilationError, CompileTimeAssertionFailure, Location, TritonError
 from tegula.language.compile_time import admit
 from tegula.language.function import TileFunction
 from tegula.language.tracing import current
@@ -77,7 +77,8 @@ class Frame:
         else:
             kind, message, hint = CompilationError, f"{type(error).__name__}: {error}", None
         located = kind(self.function.src, node, message, location=self.locate(node), hint=hint)
-        located.__cause__ = error
+        located.__cause__ = None if isinstance(error, CompileTimeAssertionFailure) else error
+        located.__suppress_context__ = True
         return located
 
     def lookup(self, name: str) -> Any:

@@ -101,7 +101,7 @@ def _assigned_names(node: ast.For | ast.While) -> list[str]:
 
 
 def _trace_body(frame: Frame, node: ast.For | ast.While, walk: Action, private: Sequence[str] = ()) -> _Body:
-    """Build the body over fresh arguments. A compile-time number that it changes becomes a variable, on a second try."""
+    """Build the body over fresh arguments. A compile-time number that it changes is carried, on a second try."""
     before, where = frame.variables, frame.builder.location
     names = [name for name in _assigned_names(node) if name not in (*private, "_")]
     initial = {name: before[name] for name in names if not isinstance(before.get(name, _LOCAL), Unavailable)}

@@ -27,7 +27,6 @@ class aggregate_type(base_type):
 class Aggregate(base_value):
     """The base that `@aggregate` gives a class."""
 
-    binds_tile_functions = True
     __triton_aggregate__ = True
     field_annotations: dict[str, Any]
 

@@ -114,7 +114,7 @@ def _on_integers(symbol: str, kind: ir.BinaryKind, left: Any, right: Any) -> ten
     first, second = _operands(symbol, left, right, divides=kind == "div")
     type = first.dtype
     if not type.is_int():
-        raise CompilationError(f"{symbol} needs integers, but got {describe(left)} and {describe(right)}")
+        raise CompilationError(f"invalid operands of type {type}: {symbol} needs integers")
     if kind == "shr" and isinstance(left, tensor) and left.dtype.is_int_signed() and not type.is_int_signed():
         # The shifted value's own sign decides what is shifted in.
         signed = get_int_dtype(type.primitive_bitwidth, True)

@@ -63,7 +63,7 @@ def tile_shape(sides: Any) -> ir.Shape:
 def within_limit(shape: ir.Shape) -> ir.Shape:
     if (count := math.prod(shape)) > TRITON_MAX_TENSOR_NUMEL:
         raise CompilationError(
-            f"a tile of shape {list(shape)} has {count} elements, which exceeds the maximum of {TRITON_MAX_TENSOR_NUMEL}",
+            f"a tile of shape {list(shape)} has {count} elements, and the maximum is {TRITON_MAX_TENSOR_NUMEL}",
             hint="loop over smaller blocks",
         )
     return shape

@@ -117,6 +117,8 @@ class tuple_type(base_type):
         return self.types[index]
 
     def __eq__(self, other: object) -> bool:
+        if isinstance(other, constexpr_type) and isinstance(other.value, tuple):
+            other = Tuple(other.value).type
         return isinstance(other, tuple_type) and (self.types, self.fields) == (other.types, other.fields)
 
     def __repr__(self) -> str:

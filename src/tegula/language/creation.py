@@ -6,7 +6,7 @@ from typing import Any
 
 from tegula import ir
 from tegula.errors import CompilationError
-from tegula.language.checks import choice, element_type, static_int, tile_shape, within_limit
+from tegula.language.checks import element_type, static_int, tile_shape, within_limit
 from tegula.language.conversions import as_type, to_tensor
 from tegula.language.dtypes import dtype, int32
 from tegula.language.shapes import item
@@ -14,20 +14,22 @@ from tegula.language.tensors import emit, emit_in_layout, tensor
 from tegula.language.tracing import builtin
 
 
-def _grid_axis(axis: Any) -> int:
-    return choice(static_int(axis, "a grid axis"), (0, 1, 2), "a grid axis")
+def _grid_axis(name: str, axis: Any) -> int:
+    if (axis := static_int(axis, "a grid axis")) not in (0, 1, 2):
+        raise CompilationError(f"{name} axis must be 0, 1, or 2 but got {axis}")
+    return axis
 
 
 @builtin
 def program_id(axis: int) -> tensor:
     """This program's place along an axis of the grid."""
-    return emit(ir.ProgramId(_grid_axis(axis)))
+    return emit(ir.ProgramId(_grid_axis("program_id", axis)))
 
 
 @builtin
 def num_programs(axis: int) -> tensor:
     """The grid's size along an axis."""
-    return emit(ir.NumPrograms(_grid_axis(axis)))
+    return emit(ir.NumPrograms(_grid_axis("num_programs", axis)))
 
 
 def make_range(start: Any, end: Any, layout: Any) -> tensor:

@@ -14,10 +14,11 @@ from tegula.language.compile_time import base_type, unwrap
 
 TRITON_MAX_TENSOR_NUMEL = 1 << 20
 
+_NAMES = (
+    "int1 int8 int16 int32 int64 uint8 uint16 uint32 uint64 fp16 bf16 fp32 fp64 fp8e4b15 fp8e4nv fp8e4b8 fp8e5 fp8e5b16"
+)
 _IR_TYPES = {
-    name: ir.DTYPES[name.replace("uint", "u").replace("int", "i").replace("fp", "f")]
-    for name in "int1 int8 int16 int32 int64 uint8 uint16 uint32 uint64 fp16 bf16 fp32 fp64 "
-    "fp8e4b15 fp8e4nv fp8e4b8 fp8e5 fp8e5b16".split()
+    name: ir.DTYPES[name.replace("uint", "u").replace("int", "i").replace("fp", "f")] for name in _NAMES.split()
 }
 _SPACES: dict[int, Space] = {1: "global", 3: "shared", 7: "cluster"}  # By LLVM's numbers for NVIDIA.
 _SPACE_NUMBERS = {space: number for number, space in _SPACES.items()}

@@ -11,7 +11,7 @@ from types import MethodType
 from typing import Any
 
 from tegula.errors import CompilationError, Location
-from tegula.language.compile_time import admit, unwrap
+from tegula.language.compile_time import admit, base_value, unwrap
 from tegula.language.source import find_source, source_from_text
 from tegula.language.tracing import CONTEXT_KEYWORDS, OutsideKernelError, current, is_tracing
 
@@ -23,7 +23,7 @@ class SourceFunction:
         if not inspect.isfunction(fn):
             raise TypeError(f"expected a Python function, not {type(fn).__name__}")
         self.fn = fn
-        self.signature = inspect.signature(fn)
+        self.signature = self.__signature__ = inspect.signature(fn)
         self.arg_names = list(self.signature.parameters)
         self.__name__, self.__qualname__, self.__module__, self.__doc__ = (
             fn.__name__,
@@ -79,10 +79,6 @@ class SourceFunction:
                 continue
         return ChainMap(closure, self.__globals__) if closure else self.__globals__
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        """Only the language's own classes bind methods: on any other, a kernel is a plain attribute."""
-        return MethodType(self, instance) if getattr(instance, "binds_tile_functions", False) else self
-
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
 
@@ -101,6 +97,10 @@ class TileFunction(SourceFunction):
     def constexpr_names(self) -> frozenset[str]:
         return frozenset(name for name, text in self.annotations.items() if "constexpr" in text)
 
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        """It is a method of the language's own values; on any other object, a kernel is a plain attribute."""
+        return MethodType(self, instance) if isinstance(instance, base_value) else self
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         inline = current().inline if is_tracing() else None
         if inline is None:
@@ -113,6 +113,9 @@ class TileFunction(SourceFunction):
 
 class ConstexprFunction(SourceFunction):
     """Ordinary Python that a kernel may call with compile-time values. The host may call it too."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not is_tracing():

@@ -73,10 +73,14 @@ def _pick(x: tensor, key: Any, axis: int) -> tensor:
     return squeeze(take(x, broadcast_to(key, 1), axis), axis)
 
 
+def _is_whole(key: Any) -> bool:
+    return isinstance(key, slice) and key.start is key.stop is key.step is None
+
+
 def _subscript(x: tensor, keys: Any) -> tensor:
     keys = [unwrap(key) for key in as_sequence(keys)]
     if not x.handle.shape:  # Triton lets `:` stand for an axis that a scalar lacks.
-        keys = [key for key in keys if not isinstance(key, slice)]
+        keys = [key for key in keys if not _is_whole(key)]
     spare = len(x.handle.shape) - sum(key is not None and key is not ... for key in keys)
     axis = 0
     for key in keys:
@@ -85,8 +89,11 @@ def _subscript(x: tensor, keys: Any) -> tensor:
         elif key is ...:
             axis, spare = axis + spare, 0
         elif axis >= len(x.handle.shape):
-            if not (isinstance(key, slice) and key == slice(None)):
-                raise CompilationError(f"too many subscripts for {x}", hint="to read memory, use tl.load(pointer + i)")
+            if not _is_whole(key):
+                raise CompilationError(
+                    f"unsupported tensor index: {x} has no axis left for it",
+                    hint="to read memory, use tl.load(pointer + i)",
+                )
         elif isinstance(key, slice):
             x, axis = _slice(x, key, axis), axis + 1
         else:

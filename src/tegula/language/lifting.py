@@ -8,7 +8,7 @@ from typing import Any
 from tegula import ir
 from tegula.errors import CompilationError
 from tegula.language.checks import as_sequence
-from tegula.language.conversions import to_tensor
+from tegula.language.shapes import item
 from tegula.language.tensors import tensor
 from tegula.language.tracing import current
 
@@ -18,7 +18,7 @@ def trace_on_scalars(function: Callable[..., Any], models: Sequence[tensor]) -> 
     block = ir.Block.taking([ir.TileType(model.handle.element) for model in models])
     with current().builder.inside(block):
         results = function(*(tensor(scalar, model.dtype) for scalar, model in zip(block.arguments, models)))
-        block.yields = [to_tensor(result).handle for result in as_sequence(results)]
+        block.yields = [item(result).handle for result in as_sequence(results)]
     return block
 
 
@@ -43,7 +43,7 @@ def _lift_ops(block: ir.Block, lifted: dict[ir.Value, ir.Value], like: ir.TileTy
                     lifted[result] = builder.select(lifted[op.condition], lifted[first], lifted[second])
             case ir.Constant():
                 lifted[op.result] = builder.full(op.value, like.with_element(op.dtype))
-            case ir.Promise():
+            case ir.Promise() | ir.Splat() | ir.Reshape() | ir.ExpandDims() if op.result.type.count == 1:
                 lifted[op.result] = lifted[op.source]
             case ir.Assert() | ir.Assume():
                 continue
@@ -51,7 +51,5 @@ def _lift_ops(block: ir.Block, lifted: dict[ir.Value, ir.Value], like: ir.TileTy
                 twin = ir.clone_op(op, lifted)
                 lifted.update(zip(op.results, builder.append(twin)))
             case _:
-                raise CompilationError(
-                    f"a function applied to each element can compute on scalars and branch, but not use `{op.mnemonic}`",
-                    location=op.location,
-                )
+                message = f"a function of single elements can compute and branch, but not use `{op.mnemonic}`"
+                raise CompilationError(message, location=op.location)

@@ -90,4 +90,6 @@ def dot(
             reshape(x, x.numel // (x.shape[-2] * x.shape[-1]), *x.shape[-2:]) for x in (input, other, acc)
         )
     imprecise = max_num_imprecise_acc if input.dtype.is_fp8() else None
+    if imprecise is not None and not 0 <= imprecise <= input.shape[-1]:
+        raise CompilationError(f"max_num_imprecise_acc ({imprecise}) must be <= K ({input.shape[-1]})")
     return reshape(emit(ir.Dot(input.handle, other.handle, acc.handle, precision, imprecise), acc), shape)

@@ -118,8 +118,8 @@ def _insert_axis(x: tensor, axis: int) -> tensor:
 def expand_dims(input: Any, axis: Any) -> tensor:
     """`input` with axes of length 1 at the given places of the result."""
     x, given = to_tensor(input), as_sequence(axis)
-    axes = sorted({static_axis(one, len(x.handle.shape) + len(given)) for one in given})
-    if len(axes) != len(given):
+    axes = sorted(static_axis(one, len(x.handle.shape) + len(given)) for one in given)
+    if len(set(axes)) != len(given):
         raise CompilationError(f"expand_dims received duplicate axes, normalized axes = {axes}")
     for one in axes:
         x = _insert_axis(x, one)

@@ -74,8 +74,6 @@ def _scatter_update(update: Callable[..., tensor]) -> Callable[..., tensor]:
 class shared_memory_descriptor(base_value):
     """A buffer, or a view that shares one's memory."""
 
-    binds_tile_functions = True
-
     def __init__(self, handle: ir.Value, dtype: dtype, layout: Any, alloc_shape: Sequence[int] | None = None) -> None:
         self.handle, self.dtype, self.layout = handle, dtype, layout
         self.alloc_shape = tuple(alloc_shape or handle.shape)
