@@ -7,12 +7,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tegula.language.function import SourceFunction
+from tegula.runtime.arrays import ELEMENTS, spelled_element
 from tegula.runtime.jit import JITFunction
 from tegula.runtime.parameters import KernelParam
 from tegula.runtime.source import type_text
 from tegula.runtime.specialization import Launch, argument_of, specialize
 
 JITCallable = SourceFunction
+
+_SPELLINGS = (
+    "bool int1 int8 int16 int32 int64 uint8 uint16 uint32 uint64 half float16 bfloat16 float32 double float64 "
+    "float8e4nv float8_e4m3fn float8e4b8 float8_e4m3fnuz float8e5 float8_e5m2 float8e5b16 float8_e5m2fnuz float8e4b15"
+)
+type_canonicalisation_dict = {name: spelled_element(name) for name in (*_SPELLINGS.split(), *ELEMENTS)}
 
 
 class InterpretedFunction(JITFunction[Any]):

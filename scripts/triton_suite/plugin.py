@@ -1,0 +1,59 @@
+"""The pytest plug-in under which Triton's tests run: their helpers, a seeded sample, and the known failures."""
+
+import fnmatch
+import importlib.util
+import random
+import re
+import sys
+import tomllib
+import traceback
+from pathlib import Path
+
+import pytest
+
+from scripts.triton_suite import filecheck
+
+KNOWN = tomllib.loads(Path(__file__).with_name("known_failures.toml").read_text())
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sample", type=int, help="run at most this many cases of each test, picked with a fixed seed")
+
+
+def pytest_configure(config):
+    sys.modules["triton._filecheck"] = filecheck
+    for name in ("triton._internal_testing", "triton.tools.mxfp"):
+        spec = importlib.util.spec_from_file_location(name, config.rootpath / f"helpers/{name.rpartition('.')[2]}.py")
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+
+
+def pytest_ignore_collect(collection_path, config):
+    skipped = [*KNOWN["files"]["everywhere"], *KNOWN["files"].get(config.getoption("device"), ())]
+    return any(collection_path.match(pattern) for pattern in skipped) or None
+
+
+def pytest_collection_modifyitems(config, items):
+    if limit := config.getoption("sample"):
+        by_test = {}
+        for item in items:
+            by_test.setdefault(item.nodeid.partition("[")[0], []).append(item)
+        groups = by_test.values()
+        items[:] = [item for cases in groups for item in random.Random(0).sample(cases, min(limit, len(cases)))]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A known failure counts as expected only if it fails in the known way."""
+    report = yield
+    if report.failed and call.excinfo:
+        lines = [
+            frame.line or "" for frame in traceback.extract_tb(call.excinfo.tb) if frame.filename == str(item.path)
+        ]
+        symptom = "\n".join([*lines[-1:], call.excinfo.exconly()])
+        for entry in KNOWN["failure"]:
+            is_listed = any(fnmatch.fnmatch(item.originalname, pattern) for pattern in entry["tests"])
+            if is_listed and re.search(entry["symptom"], symptom):
+                report.outcome, report.wasxfail = "skipped", entry["reason"]
+                break
+    return report
