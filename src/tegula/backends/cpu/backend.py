@@ -12,25 +12,14 @@ from tegula.backends.cpu.emitter.arithmetic import has_instruction
 from tegula.backends.cpu.emitter.program import ProgramEmitter
 from tegula.backends.cpu.loops.arena import place_buffers
 from tegula.backends.cpu.lowering.blocks import lower_to_loops
-from tegula.backends.cpu.preparation import prepare_ops
+from tegula.backends.cpu.lowering.bypassing import cache_share
+from tegula.backends.cpu.orientation import orient_tiles
+from tegula.backends.cpu.preparation import erase_layouts, prepare_ops, scale_rows_in_dots
 from tegula.options import Options, Target
 from tegula.passes.access_loops import carry_scalar_offsets
 from tegula.passes.cleanup import CLEANUP_PASSES, remove_dead_ops
 from tegula.passes.expansions import expand_ops
 from tegula.passes.pipeline import Pass, blaming, run_passes
-
-
-def cpu_passes(processor: native.Processor) -> list[Pass]:
-    """From the front end's IR to loop IR."""
-    return [
-        partial(expand_ops, keeps=partial(has_instruction, processor=processor)),
-        prepare_ops,
-        *CLEANUP_PASSES,
-        carry_scalar_offsets,  # After the clean-up, which leaves a uniform step as one splat.
-        remove_dead_ops,
-        partial(lower_to_loops, processor=processor),
-        remove_dead_ops,
-    ]
 
 
 class CpuBackend(Backend):
@@ -41,18 +30,36 @@ class CpuBackend(Backend):
         self.target = Target("cpu", self.processor.name, 32)
 
     def fingerprint(self) -> str:
-        return self.processor.fingerprint
+        return f"{self.processor.fingerprint} cache {cache_share()}"
 
     def effective_options(self, options: Options) -> Options:
         return replace(
             options, num_warps=Options.num_warps, num_stages=Options.num_stages, maxnreg=None, launch_pdl=False
         )
 
-    def compile(self, kernel: ir.Kernel, options: Options) -> Artifact:
-        run_passes(kernel, cpu_passes(self.processor))
+    def tile_passes(self, options: Options) -> list[Pass]:
+        """From the front end's IR to what the lowering takes."""
+        return [
+            erase_layouts,
+            partial(expand_ops, keeps=partial(has_instruction, processor=self.processor)),
+            prepare_ops,
+            *CLEANUP_PASSES,
+            carry_scalar_offsets,  # After the clean-up, which leaves a uniform step as one splat.
+            orient_tiles,  # After that, so that it sees the strides of carried pointers.
+            scale_rows_in_dots,
+            remove_dead_ops,
+        ]
+
+    def emit(self, kernel: ir.Kernel, options: Options) -> tuple[ProgramEmitter, int]:
+        """The kernel as an LLVM module, and the size of the arena that it needs."""
+        lower = partial(lower_to_loops, processor=self.processor)
+        run_passes(kernel, [*self.tile_passes(options), lower, remove_dead_ops])
         with blaming(kernel, "emit_llvm"):
             arena_size = place_buffers(kernel)
-            program = ProgramEmitter(kernel, self.processor, contracts=options.enable_fp_fusion)
+            return ProgramEmitter(kernel, self.processor, contracts=options.enable_fp_fusion), arena_size
+
+    def compile(self, kernel: ir.Kernel, options: Options) -> Artifact:
+        program, arena_size = self.emit(kernel, options)
         files, metadata = native.package(
             program.module,
             self.processor,

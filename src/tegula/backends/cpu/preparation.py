@@ -3,9 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import permutations
 
 from tegula import ir
+from tegula.backends.cpu.lowering.dots import ScaledDot
 from tegula.ir import Builder, Value
+
+
+def erase_layouts(kernel: ir.Kernel) -> None:
+    """Which GPU thread holds an element means nothing here."""
+    for block in ir.blocks_within(kernel.body) if kernel.explicit_layouts else ():
+        for value in [*block.arguments, *(result for op in block.ops for result in op.results)]:
+            if isinstance(value.type, ir.TileType):
+                value.type = value.type.with_layout(None)
 
 
 def prepare_ops(kernel: ir.Kernel) -> None:
@@ -27,6 +37,23 @@ def _prepare(op: ir.Op, builder: Builder) -> Sequence[Value] | None:
             if ir.constant_of(op.right) == length - 1:  # A flip, which is quicker to read as a ramp.
                 return [builder.binary("sub", op.right, op.left)]
     return None
+
+
+def scale_rows_in_dots(kernel: ir.Kernel) -> None:
+    """The micro-kernels can scale each row of their accumulator as they load it, which saves a pass over it."""
+
+    def fuse(op: ir.Op, builder: Builder) -> Sequence[Value] | None:
+        if not isinstance(op, ir.Dot) or not op.result.element.is_float:
+            return None
+        product = op.accumulator.producer
+        for tile, scale in (
+            permutations(product.operands) if isinstance(product, ir.Binary) and product.kind == "mul" else ()
+        ):
+            if isinstance(spread := scale.producer, ir.Broadcast) and spread.source.shape == (*tile.shape[:-1], 1):
+                return [builder.emit(ScaledDot(op.left, op.right, tile, row_scale=spread.source))]
+        return None
+
+    ir.rewrite(kernel.body, fuse)
 
 
 def _flip(tile: Value, axis: int, builder: Builder) -> Value:

@@ -27,6 +27,8 @@ def has_instruction(op: ir.Op, processor: Processor) -> bool:
             return op.function in _INTRINSICS or op.function in _BIT_COUNTS
         case ir.Cast(rounding="rtne"):
             return {op.source.element, op.element} == {ir.f16, ir.f32} and (is_arm or processor.has("f16c"))
+        case ir.Sort():
+            return op.source.element.is_integer
         case ir.Binary(kind="mulhi"):
             return True
     return False

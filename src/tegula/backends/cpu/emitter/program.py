@@ -116,6 +116,9 @@ class ProgramEmitter:
     def access_vector(self, op: ops.LoadVector | ops.StoreVector) -> Operand:
         value = self[op.value] if isinstance(op, ops.StoreVector) else None
         type = value.type if value else value_type(op.result)
+        if value and isinstance(op, ops.StoreVector) and op.bypass:
+            self.f.do(f"store {value}, {self[op.pointer]}, align 16, !nontemporal !{{i32 1}}")
+            return value
         return memory.access_vector(self.f, self.processor, type, self[op.pointer], self.optional(op.mask), value)
 
     def access_lanes(self, op: ops.LoadLanes | ops.StoreLanes) -> Operand:
@@ -145,7 +148,7 @@ class ProgramEmitter:
             self.f.return_if(constant("i1", 1), constant("i32", 1))
 
     def prefetch(self, op: ops.Prefetch) -> None:
-        reading, locality, data = (constant("i32", number) for number in (0, 3, 1))
+        reading, locality, data = (constant("i32", number) for number in (0, 2, 1))
         self.f.call("void", "llvm.prefetch.p0", self[op.pointer], reading, locality, data)
 
 
@@ -185,5 +188,6 @@ _EMITTERS: dict[type[ir.Op], Callable[[ProgramEmitter, Any], Any]] = {
     ops.Pack: ProgramEmitter.pack,
     ops.Extract: lambda e, op: e.f.extract(e[op.source], op.lane),
     ops.Multiply: ProgramEmitter.multiply,
+    ops.Call: lambda e, op: e.f.call("void", op.name, *e.all(op.arguments)),
     ops.Report: ProgramEmitter.report,
 }

@@ -40,9 +40,12 @@ class LoadVector(Op):
 
 @op("cpu.store_vector")
 class StoreVector(Op):
+    """With `bypass`, it goes around the caches, and has no mask and a pointer that is aligned to 16 bytes."""
+
     pointer: Value
     value: Value
     mask: Value | None = None
+    bypass: bool = False
 
 
 @op("cpu.load_lanes", reads=True)
@@ -129,6 +132,14 @@ class Multiply(Op):
     scratch: Value
     initial: Value | None = None
     row_scale: Value | None = None
+
+
+@op("cpu.call", elementwise=True)
+class Call(Op):
+    """A call of an outside function that takes scalars and gives nothing."""
+
+    name: str
+    arguments: list[Value]
 
 
 @op("cpu.report")

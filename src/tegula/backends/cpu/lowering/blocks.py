@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from functools import partial, reduce
 
 from tegula import ir
 from tegula.backends.cpu.loops.code import Code, State, number_of
-from tegula.backends.cpu.lowering import dots, elements
+from tegula.backends.cpu.lowering import dots, elements, sorts
+from tegula.backends.cpu.lowering.bypassing import plan_bypasses
 from tegula.backends.cpu.lowering.facts import Facts
 from tegula.backends.cpu.lowering.nests import Detour, Nest, copy_tile
+from tegula.backends.cpu.lowering.positions import RENAMINGS
+from tegula.backends.cpu.lowering.prefetching import open_streams, plan_prefetches
 from tegula.backends.cpu.lowering.ranges import Ranges
 from tegula.backends.cpu.lowering.schedule import Stage, schedule_block
 from tegula.backends.cpu.lowering.tiles import Tiles
@@ -24,6 +28,8 @@ def lower_to_loops(kernel: ir.Kernel, processor: Processor) -> None:
     tiles.scalars.update(zip(kernel.body.arguments, body.arguments))
     for argument, parameter in zip(body.arguments, kernel.parameters):
         tiles.code.alignments[argument] = parameter.divisibility & -parameter.divisibility
+    sizes = (tiles.code.cast(tiles.code.emit(ir.NumPrograms(axis)), i64) for axis in range(3))
+    tiles.repeats = reduce(partial(tiles.code.binary, "mul"), sizes)
     _BlockLowering(tiles, kernel.body).run()
     kernel.body = body
 
@@ -43,6 +49,9 @@ class _BlockLowering:
         self.vacant = self.reserved - held
         self.taken: set[Value] = set()  # By the current stage.
         self.wishes: dict[Value, Value] = {}
+        self.stages = schedule_block(block, tiles.facts)
+        plan_bypasses(tiles, self.stages)
+        self.prefetches = plan_prefetches(tiles, self.stages)
         self.loans: dict[Value, dots.Rows] = {}
         for value, target in zip(block.yields, self.targets):
             if target:
@@ -60,7 +69,7 @@ class _BlockLowering:
 
     def run(self) -> State:
         """Give the scalars that the block yields."""
-        for stage in schedule_block(self.block, self.tiles.facts):
+        for stage in self.stages:
             if not self.owns_arguments:
                 stage.dying = {value: may for value, may in stage.dying.items() if value.producer}
             ending = [self.tiles.buffers.get(value) for value in stage.dying]
@@ -110,6 +119,8 @@ class _BlockLowering:
         return buffer
 
     def _buffer_of(self, value: Value) -> Value:
+        while isinstance(view := value.producer, RENAMINGS):
+            value = view.source
         return self.tiles.buffers.get(value) or self._copy_of(value)
 
     # Stages
@@ -132,6 +143,8 @@ class _BlockLowering:
                 self._lower_loop(op, stage)
             case ir.Dot() as op:
                 self._lower_dot(op, stage)
+            case ir.Sort() as op:
+                self.tiles.buffers[op.result] = sorts.sort_in_place(self.tiles, op, self._copy_of(op.source))
             case op:
                 elements.lower_op(self.tiles, op)
 
@@ -143,12 +156,12 @@ class _BlockLowering:
         detour = None
         if store and loads and store.pointer.type.count > 1:
             ranges = Ranges(tiles)
-            for load in loads:
-                ranges.require_apart(load.pointer, store.pointer)
+            is_apart = self.code.all_of([ranges.require_apart(load.pointer, store.pointer) for load in loads])
             if number_of(ranges.holds) != 1:
                 overlaps = self.code.emit(ir.Unary("not", ranges.holds))
-                detour = Detour(overlaps, self.code.reserve(store.value.element, store.value.type.count))
-        nest = Nest(tiles, stage.shape, stage.ops, outputs, reads=stage.reads, detour=detour)
+                detour = Detour(overlaps, self.code.reserve(store.value.element, store.value.type.count), is_apart)
+        streams = open_streams(tiles, self.prefetches.get(stage, ()))
+        nest = Nest(tiles, stage.shape, stage.ops, outputs, reads=stage.reads, detour=detour, streams=streams)
         for op in stage.ops:
             if isinstance(op, ir.Gather):
                 nest.space.copies[op.source, None] = self._buffer_of(op.source)
@@ -162,7 +175,7 @@ class _BlockLowering:
 
     def _lower_dot(self, op: ir.Dot, stage: Stage) -> None:
         tiles, accumulator = self.tiles, op.accumulator
-        initial = None if ir.constant_of(accumulator) == 0 else self._buffer_of(accumulator)
+        initial = None if ir.constant_of(accumulator) == 0 and type(op) is ir.Dot else self._buffer_of(accumulator)
         output = tiles.buffers[op.result] = self._buffer_for(op.result, stage, [accumulator])
 
         def find_rows(value: Value) -> dots.Rows:
@@ -214,13 +227,15 @@ class _BlockLowering:
             tiles.scalars[counter] = code.binary("add", start, code.binary("mul", count, step)) if is_wide else count
             return run_body(state)
 
-        bounds = (0, self._trips(start, stop, step), 1) if is_wide else (code.cast(b, i64) for b in (start, stop, step))
-        first, last, stride = bounds
+        trips, outer = self._trips(start, stop, step), tiles.repeats
+        tiles.repeats = outer and code.binary("mul", outer, trips)
+        first, last, stride = (0, trips, 1) if is_wide else (code.cast(bound, i64) for bound in (start, stop, step))
         self._bind(op.results, buffers, code.loop(first, last, stride, scalars, iterate, hoists=False))
+        tiles.repeats = outer
 
     def _trips(self, start: Value, stop: Value, step: Value) -> Value:
-        """How often a 64-bit loop runs. Its own counter could overflow on the way past `stop`."""
+        """How often a loop runs. A 64-bit loop counts these, as its own counter could overflow on the way past `stop`."""
         code = self.code
-        span = code.binary("sub", code.cast(code.binary("sub", stop, start), ir.u64), 1)
+        span = code.binary("sub", code.cast(stop, ir.u64), code.binary("add", code.cast(start, ir.u64), 1))
         trips = code.cast(code.binary("add", code.binary("div", span, code.cast(step, ir.u64)), 1), i64)
         return code.select(code.compare("lt", start, stop), trips, 0)

@@ -9,9 +9,18 @@ from tegula import ir
 from tegula.backends.cpu.dot import Factor, plan_dot
 from tegula.backends.cpu.loops.code import State
 from tegula.backends.cpu.loops.ops import Multiply
+from tegula.backends.cpu.lowering.prefetching import predict_move
 from tegula.backends.cpu.lowering.ranges import Ranges
 from tegula.backends.cpu.lowering.tiles import Tiles
 from tegula.ir import Value
+from tegula.ir.core import op as declare
+
+
+@declare("cpu.scaled_dot", pure=True)
+class ScaledDot(ir.Dot):
+    """A dot whose accumulator is first multiplied by a column."""
+
+    row_scale: Value | None = None
 
 
 class Rows(NamedTuple):
@@ -48,8 +57,10 @@ def borrow(tiles: Tiles, load: ir.Load, copy: Callable[[Value], None]) -> Rows:
             ranges.require("lt", ranges.interval(excess, shape).high, 0)
         else:
             ranges.conditions.append(tiles.scalars[test.value])
-    in_place = [code.offset(tiles.scalars[base.value], ranges.scalar(offset.start)), ranges.scalar(down)]
-    return Rows(*code.branch(ranges.holds, lambda: in_place, copied))
+    first = code.offset(tiles.scalars[base.value], ranges.scalar(offset.start))
+    upcoming = code.cast(code.binary("add", code.cast(first, ir.i64), predict_move(tiles, first)), first.element)
+    in_place = [first, ranges.scalar(down), upcoming]
+    return Rows(*code.branch(ranges.holds, lambda: in_place, lambda: [*copied(), buffer]))
 
 
 def multiply(
@@ -75,5 +86,8 @@ def multiply(
         accumulator=op.result.dtype,
         batch=batch[0] if batch else 1,
     )
+    row_scale = find_rows(op.row_scale).pointer if isinstance(op, ScaledDot) and op.row_scale else None
     scratch = code.reserve(ir.u8, plan.scratch_size)
-    code.append(Multiply(plan, matrices[0], matrices[1], (rows * depth, depth * columns), output, scratch, initial))
+    code.append(
+        Multiply(plan, matrices[0], matrices[1], (rows * depth, depth * columns), output, scratch, initial, row_scale)
+    )

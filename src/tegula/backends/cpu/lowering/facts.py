@@ -22,7 +22,18 @@ class Facts:
         self.users = ir.find_users(kernel.body)
         self._recipes: dict[Value, frozenset[ir.Op]] = {}
         self._lookups: dict[ir.Op, list[Value]] = {}
+        self._fixed = set(kernel.body.arguments)
+        self._roots = {argument: argument for argument in kernel.body.arguments}
+        self._loaded: set[Value | None] = set()
+        self.synchronises = False  # With other programs.
         for op in kernel.walk():
+            if isinstance(op, (ir.AddPointer, ir.Bitcast, *VIEWS)) and op.operands[0] in self._roots:
+                self._roots.update(dict.fromkeys(op.results, self._roots[op.operands[0]]))
+            if isinstance(op, ir.Load):
+                self._loaded.add(self._roots.get(op.pointer))
+            self.synchronises |= getattr(op, "ordering", None) is not None or getattr(op, "volatile", False)
+            if op.pure and not isinstance(op, ir.ProgramId) and self._fixed.issuperset(op.operands):
+                self._fixed.update(op.results)
             if op.results and op.results[0].shape and (recipe := self._find_recipe(op)) is not None:
                 self._recipes.update(dict.fromkeys(op.results, recipe))
 
@@ -35,6 +46,21 @@ class Facts:
         if not value.shape or not self.is_free(value):
             return not value.shape
         return all(self.is_free(operand) or not operand.shape for op in self._recipes[value] for operand in op.operands)
+
+    def scalars_of(self, tile: Value) -> list[Value]:
+        """What a free tile is computed from, in no particular order."""
+        return [op.source for op in self._recipes[tile] if isinstance(op, ir.Splat)]
+
+    def moves(self, value: Value) -> bool:
+        """Whether a value may differ between programs or iterations."""
+        return value not in self._fixed
+
+    def is_only_written(self, pointer: Value) -> bool:
+        """Whether a pointer seems to come from an argument that the kernel never loads from."""
+        return self._roots.get(pointer) not in self._loaded and not self.is_local(pointer)
+
+    def is_local(self, pointer: Value) -> bool:
+        return isinstance(pointer.element, ir.PointerType) and pointer.element.space != "global"
 
     def _find_recipe(self, op: ir.Op) -> frozenset[ir.Op] | None:
         if isinstance(op, ir.Splat | ir.Broadcast):

@@ -10,6 +10,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import NamedTuple
 
 from tegula import ir
@@ -77,6 +78,13 @@ class LaneArithmetic:
         if self.run and self.is_steady(condition):
             self.run.conditions.append(condition)
         return self.is_steady(condition)
+
+    def run_length(self, end: Value) -> Value:
+        """How many lanes of the run, up to the column `end`, meet all that has been assumed so far."""
+        assert self.run
+        code = self.code
+        limits = sorted([code.binary("sub", end, self.origin), *self.run.limits], key=code.depth_of)
+        return code.select(code.all_of(self.run.conditions), reduce(partial(code.binary, "min"), limits), 0)
 
     def _restarts(self) -> bool:
         assert self.run

@@ -76,7 +76,8 @@ def load(lanes: LaneArithmetic, pointer: Lanes, mask: Lanes | None) -> Value:
     return code.branch(code.compare("eq", ramp.step, 1), lambda: [together()], one_by_one)[0]
 
 
-def store(lanes: LaneArithmetic, pointer: Lanes, value: Lanes, mask: Lanes | None) -> None:
+def store(lanes: LaneArithmetic, pointer: Lanes, value: Lanes, mask: Lanes | None, bypass: Value | None) -> None:
+    """Where the condition `bypass` holds, a plain store goes around the caches."""
     code, width = lanes.code, lanes.width
     live, data = _live_lanes(lanes, mask), lanes.vector(value)
     step = constant_step(pointer) if isinstance(pointer, Ramp) else None
@@ -90,14 +91,17 @@ def store(lanes: LaneArithmetic, pointer: Lanes, value: Lanes, mask: Lanes | Non
     else:
         ramp = pointer
 
-        def together() -> None:
-            code.append(StoreVector(lanes.first_lane(ramp), data, live))
+        def together(bypass: bool = False) -> None:
+            code.append(StoreVector(lanes.first_lane(ramp), data, live, bypass))
 
         def one_by_one() -> None:
             for lane, address in enumerate(_strided(lanes, ramp)):
                 code.append(ir.Store(address, code.emit(Extract(data, lane))))
 
-        code.branch(code.compare("eq", ramp.step, 1), together, one_by_one)
+        if bypass and step == 1 and not live:
+            code.branch(bypass, lambda: together(bypass=True), together)
+        else:
+            code.branch(code.compare("eq", ramp.step, 1), together, one_by_one)
 
 
 def divert(lanes: LaneArithmetic, condition: Value, pointer: Lanes, row: Value) -> Lanes:

@@ -17,10 +17,12 @@ from typing import NamedTuple
 from tegula import ir
 from tegula.backends.cpu.loops.code import State, number_of
 from tegula.backends.cpu.lowering import memory
+from tegula.backends.cpu.lowering.bypassing import bypasses
 from tegula.backends.cpu.lowering.folds import Fold, plan_fold
 from tegula.backends.cpu.lowering.lanes import Ramp, Run, constant_step, is_scalar
 from tegula.backends.cpu.lowering.masks import assume_masks, end_of_mask, find_conjuncts
 from tegula.backends.cpu.lowering.positions import bit_count, in_order, row_bits
+from tegula.backends.cpu.lowering.prefetching import Stream, prefetch
 from tegula.backends.cpu.lowering.sweep import Space, Sweep
 from tegula.backends.cpu.lowering.tiles import Conjunct, Padding, Tiles
 from tegula.ir import Value, i1
@@ -33,6 +35,7 @@ class Detour(NamedTuple):
 
     condition: Value
     buffer: Value
+    is_apart: Value  # The store does not even overwrite the elements that the nest loads.
 
 
 def _unrolling(op_count: int) -> int:
@@ -52,7 +55,9 @@ class Nest:
         *,
         reads: Sequence[Value] = (),
         detour: Detour | None = None,
+        streams: Sequence[Stream] = (),
     ) -> None:
+        self.streams = streams
         self.tiles, self.code, self.ops, self.outputs, self.detour = tiles, tiles.code, ops, outputs, detour
         self.accesses = [op for op in ops if isinstance(op, ir.Load | ir.Store)]
         order = in_order(shape)
@@ -66,6 +71,7 @@ class Nest:
         self.padded = {value: found for value, found in paddings if found and found.run_bits == self.space.run_bits}
         self.has_dead_work = bool(outputs) or any(fold.needs_every_lane for fold in self.folds.values())
         self._sizes: list[int] = []
+        self._live_columns = self.code.number(self.space.row_length)
 
     def _choose_width(self, bits: int) -> int:
         native, row = self.tiles.native_width, 1 << self.row_bits
@@ -95,12 +101,13 @@ class Nest:
         code, length = self.code, self.space.row_length
         state = [value for fold, own in self._by_fold(state) for value in fold.begin_row(own)]
         survey = _Survey(self, row)
+        self._live_columns = survey.end
         if not self.accesses or self.width == 1 or 1 << self.row_bits < self.width:
             state = self._general(row, code.number(0), survey.end, state, hoists=True)
         elif survey.restarts and length > self.width:
-            state = self._take_turns(row, survey.end, state)
+            state = self._take_turns(row, survey, state)
         else:
-            state, covered = self._plain(row, code.number(0), survey.plain_width, state, may_restart=False)
+            state, covered = self._plain(row, Run(code.number(0), length, code.depth + 1), survey, state)
             stop = code.binary("and", covered, -survey.plain_width)
             state = self._general(row, stop, survey.end, state) if number_of(stop) != length else state
         if self.has_dead_work and number_of(survey.end) != length:
@@ -114,23 +121,24 @@ class Nest:
 
     def _general(self, row: Value, start: Value, stop: Value, state: State, *, hoists: bool = False) -> State:
         def body(column: Value, state: State) -> State:
-            return self._step(self._sweep(row, column), state)
+            sweep = self._sweep(row, column)
+            prefetch(sweep, self.streams if hoists else (), stop)
+            return self._step(sweep, state)
 
         return self.code.loop(start, stop, self.width, state, body, hoists=hoists)
 
-    def _plain(self, row: Value, origin: Value, width: int, state: State, *, may_restart: bool) -> tuple[State, Value]:
-        """Run the whole vectors of the run from `origin`, and give the run's length too."""
-        code, length = self.code, self.space.row_length
-        run = Run(origin, length, code.depth + 1, may_restart)
+    def _plain(self, row: Value, run: Run, survey: _Survey, state: State) -> tuple[State, Value]:
+        """Loop over the run's whole vectors, and give the run's length too."""
+        code, origin, width = self.code, run.origin, survey.plain_width
 
         def body(column: Value, state: State) -> State:
             sweep = Sweep(self.space, width, row, column, run)
+            prefetch(sweep, self.streams, survey.end)
             assume_masks(sweep, [conjunct for mask in self.masks.values() for conjunct in mask])
             return self._step(sweep, state)
 
         def run_length() -> Value:
-            limits = sorted([code.binary("sub", code.number(length), origin), *run.limits], key=code.depth_of)
-            return code.select(code.all_of(run.conditions), reduce(partial(code.binary, "min"), limits), 0)
+            return Sweep(self.space, width, row, origin, run).run_length(survey.end)
 
         def stop() -> Value:
             return code.binary("add", origin, code.binary("and", run_length(), -width))
@@ -143,13 +151,13 @@ class Nest:
         pairs = zip(before, self._by_fold(wide))
         return [value for (fold, old), (_, new) in pairs for value in fold.narrow(sweep, old, new)], run_length()
 
-    def _take_turns(self, row: Value, end: Value, state: State) -> State:
+    def _take_turns(self, row: Value, survey: _Survey, state: State) -> State:
         code, width = self.code, self.width
 
         def turn(state: State) -> State:
             origin, *state = state
             code.alignments[origin] = width
-            state, covered = self._plain(row, origin, width, state, may_restart=True)
+            state, covered = self._plain(row, Run(origin, self.space.row_length, code.depth + 1, True), survey, state)
             stop = code.binary("add", origin, code.binary("and", covered, -width))
             # One general vector gets past the end of the run, unless that is where a vector ends anyway.
             after = code.binary(
@@ -157,7 +165,7 @@ class Nest:
             )
             return [after, *self._general(row, stop, after, state)]
 
-        return code.repeat([code.number(0), *state], lambda state: code.compare("lt", state[0], end), turn)[1:]
+        return code.repeat([code.number(0), *state], lambda state: code.compare("lt", state[0], survey.end), turn)[1:]
 
     def _dead(self, row: Value, survey: _Survey, state: State) -> State:
         code, space, false = self.code, self.space, self.code.constant(0, i1)
@@ -217,7 +225,14 @@ class Nest:
         if self.detour:
             row = self.code.offset(self.detour.buffer, sweep.row_part(self.space.order))
             pointer = memory.divert(sweep, self.detour.condition, pointer, row)
-        memory.store(sweep, pointer, sweep[op.value], mask)
+        bypass = None
+        if (
+            sweep.run
+            and isinstance(pointer, Ramp)
+            and (bypass := bypasses(sweep, op.pointer, pointer, self._live_columns))
+        ):
+            bypass = self.code.all_of([bypass, *([self.detour.is_apart] if self.detour else [])])
+        memory.store(sweep, pointer, sweep[op.value], mask, bypass)
 
 
 class _Survey:
@@ -245,7 +260,7 @@ class _Survey:
             rounded = code.binary("and", code.binary("add", last, nest.width - 1), -nest.width)
             self.end = code.select(sound, code.binary("min", rounded, length), length)
         is_contiguous = all(isinstance(pointer, Ramp) and constant_step(pointer) == 1 for pointer in pointers)
-        can_widen = is_contiguous and all(fold.can_widen for fold in nest.folds.values())
+        can_widen = is_contiguous and not self.restarts and all(fold.can_widen for fold in nest.folds.values())
         # What is left over after the wide vectors is slower, so rows that may be cut short should be much longer.
         widest = max(nest.width, length // 8 if ends else length)
         self.plain_width = min(nest.width * _unrolling(len(nest.ops)), widest) if can_widen else nest.width

@@ -114,8 +114,8 @@ class Ranges:
         base = self.tiles.scalars[self.access.address(pointer).base.value]
         return self.code.cast(self.code.offset(base, offset), i64)
 
-    def require_apart(self, loaded: Value, stored: Value) -> None:
-        """No element that one pointer tile reads is written by the other, except perhaps in the same lane."""
+    def require_apart(self, loaded: Value, stored: Value) -> Value:
+        """Require that no lane loads what another lane stores. Give the stronger condition that the ranges are apart."""
         code = self.code
         offsets = [self.access.address(pointer).offset for pointer in (loaded, stored)]
         starts, ends = [], []
@@ -123,12 +123,13 @@ class Ranges:
             low, high = self.interval(offset, pointer.shape)
             starts.append(self._address(pointer, low))
             ends.append(self._address(pointer, code.binary("add", high, 1)))
-        apart = code.binary("or", code.compare("le", ends[0], starts[1]), code.compare("le", ends[1], starts[0]))
+        safe = apart = code.binary("or", code.compare("le", ends[0], starts[1]), code.compare("le", ends[1], starts[0]))
         if loaded.shape == stored.shape and loaded.type.pointee.size == stored.type.pointee.size:
             strides = [_distinct_strides(offset, stored.shape) for offset in offsets]
             if strides[0] is not None and strides[0] == strides[1]:
-                apart = code.binary("or", apart, code.compare("eq", *starts))
-        self.conditions.append(apart)
+                safe = code.binary("or", apart, code.compare("eq", *starts))
+        self.conditions.append(safe)
+        return apart
 
 
 def _distinct_strides(offset: Index, shape: ir.Shape) -> list[int] | None:

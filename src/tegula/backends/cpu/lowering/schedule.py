@@ -67,7 +67,6 @@ class _Scheduler:
         self.scalars: defaultdict[int, list[Stage]] = defaultdict(list)  # By the anchor that they come before.
         self.preludes: defaultdict[int, list[Stage]] = defaultdict(list)  # Likewise, the last to run first.
         self.deadlines: dict[ir.Op, int] = {}  # For a load, the next anchor that writes memory.
-        self.captured: dict[ir.Op, list[ir.Value]] = {}
         self.needs: defaultdict[ir.Value, dict[Stage, bool]] = defaultdict(dict)
 
     def run(self) -> list[Stage]:
@@ -149,13 +148,19 @@ class _Scheduler:
     def _wanted_whole(self, op: ir.Op) -> list[ir.Value]:
         match op:
             case ir.If() | ir.For() | ir.While():
-                return ir.captured_values(op)
-            case ir.Dot() | ir.Join():
-                return [op.left, op.right]
+                accesses = (inner for block in op.blocks for inner in block.walk((ir.Load, ir.Store)))
+                leaves = (
+                    self.facts.tile_leaves(inner.operands[0]) or () for inner in accesses if is_vector_access(inner)
+                )
+                return [*ir.captured_values(op), *(leaf for some in leaves for leaf in some)]
+            case ir.Dot():
+                return [op.left, op.right, *op.operands[3:]]
+            case ir.Join():
+                return op.operands
             case ir.Gather():
                 return [op.source]
-            case ir.Store() if (leaves := self._store_leaves(op)) is not None:
-                return [*leaves, op.pointer, *filter(None, [op.mask])]  # For the overlap test, and the copy behind it.
+            case ir.Store() if (tested := self._store_leaves(op)) is not None:
+                return [*tested, op.pointer, *filter(None, [op.mask])]  # For the overlap test, and the copy behind it.
         return []
 
     def _note_uses(self, value: ir.Value, home: Stage | None) -> None:
@@ -224,7 +229,7 @@ class _Scheduler:
             return all(
                 is_factor(user.result)
                 if isinstance(user, ir.Permute)
-                else isinstance(user, ir.Dot) and user in self.anchored and user.accumulator is not value
+                else isinstance(user, ir.Dot) and user in self.anchored and value not in user.operands[2:]
                 for user in self.facts.users[value]
             )
 

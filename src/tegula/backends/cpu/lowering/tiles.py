@@ -34,6 +34,8 @@ class Tiles:
     scalars: dict[Value, Value] = field(default_factory=dict)
     buffers: dict[Value, Value] = field(default_factory=dict)  # A pointer to each kept tile, which is row-major.
     paddings: dict[Value, Padding] = field(default_factory=dict)
+    traffic: dict[Value, int] = field(default_factory=dict)  # By the pointer of a store: see `plan_bypasses`.
+    repeats: Value | None = None  # Roughly how often the launch runs the block that is being lowered.
 
     @property
     def native_width(self) -> int:

@@ -1,0 +1,59 @@
+"""Decides when stores go around the caches.
+
+An ordinary store first reads its cache line. If a launch moves more than the cache holds, the line is evicted before
+anyone uses it, so that reading it was a third or a half of the traffic, for nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from tegula import ir
+from tegula.backends.cpu.lowering.lanes import Ramp
+from tegula.backends.cpu.lowering.schedule import Stage
+from tegula.backends.cpu.lowering.sweep import Sweep
+from tegula.backends.cpu.lowering.tiles import Tiles
+from tegula.ir import Value
+
+LINE_BYTES = 64
+ALIGNMENT = 16  # What the instruction needs.
+LONG_RUN_BYTES = 2048  # Writing part of a line is slow, and only a long run makes up for that at its ends.
+
+
+@cache
+def cache_share() -> int:
+    """The bytes of last-level cache that a launch can count on: half, as other cores use it too."""
+    size = 32 << 20
+    with suppress(OSError, ValueError):
+        size = int(Path("/sys/devices/system/cpu/cpu0/cache/index3/size").read_text().strip().removesuffix("K")) << 10
+    return min(size, 64 << 20) // 2
+
+
+def plan_bypasses(tiles: Tiles, stages: Sequence[Stage]) -> None:
+    """Note, for each store that may go around the caches, how many bytes its block moves each time that it runs."""
+    facts = tiles.facts
+    if tiles.processor.architecture != "x86_64" or facts.synchronises:  # Such stores are not ordered.
+        return
+    accesses = [op for stage in stages if not stage.is_loan for op in stage.ops if isinstance(op, ir.Load | ir.Store)]
+    traffic = sum(op.pointer.type.count * op.pointer.type.pointee.size for op in accesses if facts.moves(op.pointer))
+    for op in accesses:
+        if isinstance(op, ir.Store) and facts.moves(op.pointer) and facts.is_only_written(op.pointer):
+            tiles.traffic[op.pointer] = traffic
+
+
+def bypasses(sweep: Sweep, pointer: Value, lanes: Ramp, live_columns: Value) -> Value | None:
+    """The condition for storing the sweep's run of `lanes` around the caches, if that is ever done."""
+    code, tiles, size = sweep.code, sweep.tiles, pointer.type.pointee.size
+    if pointer not in tiles.traffic or sweep.width * size < ALIGNMENT or sweep.space.row_length * size < LINE_BYTES:
+        return None
+    assert tiles.repeats
+    enough = cache_share() * sweep.space.row_length // tiles.traffic[pointer]
+    is_large = code.compare("gt", code.binary("mul", tiles.repeats, live_columns), enough)
+    start, length = code.cast(lanes.start, ir.i64), code.binary("mul", sweep.run_length(live_columns), size)
+    is_long = code.compare("ge", length, LONG_RUN_BYTES)
+    slack = code.select(is_long, code.binary("and", start, ALIGNMENT - 1), code.binary("or", start, length))
+    is_aligned = code.compare("eq", code.binary("and", slack, LINE_BYTES - 1), 0)
+    return code.all_of([is_large, is_aligned]) if sweep.is_steady(start) else None

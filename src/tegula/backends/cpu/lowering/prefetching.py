@@ -1,0 +1,113 @@
+"""Fetches memory ahead of the loads and stores that will want it.
+
+The hardware's prefetchers follow only a stream that is under way, so they rest while a nest computes from its buffers,
+and they never learn the short rows of a two-dimensional tile. Here each access remembers, in the thread's arena, how
+far it moved since it last ran, in this program or the one before. Once it has moved equally far twice, the busiest nest
+of its size prefetches the tile that comes next.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from tegula import ir
+from tegula.backends.cpu.loops.code import Code
+from tegula.backends.cpu.loops.ops import Prefetch, Reserve
+from tegula.backends.cpu.lowering.bypassing import LINE_BYTES, bypasses
+from tegula.backends.cpu.lowering.lanes import Ramp, Run, constant_step
+from tegula.backends.cpu.lowering.positions import in_order
+from tegula.backends.cpu.lowering.schedule import Stage
+from tegula.backends.cpu.lowering.sweep import Space, Sweep
+from tegula.backends.cpu.lowering.tiles import Tiles
+from tegula.ir import Value, i64
+
+SMALLEST_TILE_BYTES = 512
+MOST_STREAMS = 6  # For one nest.
+ROWS_AHEAD = 2
+LIGHT_NEST = 12  # Ops.
+
+
+class Wish(NamedTuple):
+    access: ir.Load | ir.Store
+    is_past: bool  # It has run by the end of the nest that prefetches for it, so that its next tile is wanted.
+
+
+class Stream(NamedTuple):
+    """What a nest prefetches: the lanes of `pointer`, some rows further down and some bytes further on."""
+
+    pointer: Value
+    rows: int
+    distance: Value
+
+
+def plan_prefetches(tiles: Tiles, stages: Sequence[Stage]) -> dict[Stage, list[Wish]]:
+    facts = tiles.facts
+    nests = [stage for stage in stages if stage.op is None and not stage.is_loan]
+    if len(nests) == 1 and len(nests[0].shape) == 1 and len(nests[0].ops) <= LIGHT_NEST:
+        return {}  # Its streams never pause, so the hardware does better.
+    busiest: dict[int, Stage] = {}
+    for nest in sorted(nests, key=lambda nest: len(nest.ops)):
+        busiest[len(in_order(nest.shape))] = nest
+    wishes: defaultdict[Stage, list[Wish]] = defaultdict(list)
+    for nest in nests:
+        for op in nest.ops:
+            if not isinstance(op, ir.Load | ir.Store) or not facts.is_free(op.pointer) or not facts.moves(op.pointer):
+                continue
+            if op.pointer.type.count * op.pointer.type.pointee.size >= SMALLEST_TILE_BYTES:
+                host = busiest[len(in_order(nest.shape))] if facts.reads_no_buffer(op.pointer) else nest
+                wishes[host].append(Wish(op, nest.order <= host.order))
+    return wishes
+
+
+def predict_move(tiles: Tiles, pointer: Value) -> Value:
+    """How many bytes a scalar pointer will have moved when this place is next reached, or 0 if there is no telling."""
+    code = tiles.code
+    last_address = code.here(Reserve(i64, 2, lasting=True))
+    last_move, address = code.offset(last_address, 1), code.cast(pointer, i64)
+    move = code.binary("sub", address, code.here(ir.Load(last_address)))
+    is_steady = code.compare("eq", move, code.here(ir.Load(last_move)))
+    code.append(ir.Store(last_address, address))
+    code.append(ir.Store(last_move, move))
+    return code.select(is_steady, move, 0)
+
+
+def open_streams(tiles: Tiles, wishes: Sequence[Wish]) -> list[Stream]:
+    code, facts, zero = tiles.code, tiles.facts, tiles.code.number(0)
+    streams = []
+    for pointer, is_past in list({wish.access.pointer: wish.is_past for wish in reversed(wishes)}.items())[
+        -MOST_STREAMS:
+    ]:
+        if not facts.reads_no_buffer(pointer):
+            streams.append(Stream(pointer, ROWS_AHEAD, zero))  # The rows are looked up, so the next tile's are unknown.
+        elif all(scalar in tiles.scalars for scalar in facts.scalars_of(pointer)):
+            first = Sweep(Space(tiles, in_order(pointer.shape), 0, code.depth), 1, zero, zero)
+            streams.append(Stream(pointer, 0, predict_move(tiles, first.plain(pointer)) if is_past else zero))
+    return streams
+
+
+def prefetch(sweep: Sweep, streams: Sequence[Stream], live_columns: Value) -> None:
+    """Inside a loop along a row. Nothing is tested: if an index wraps, the wrong lines are fetched."""
+    code, space = sweep.code, sweep.space
+    origin = sweep.origin if sweep.run else code.number(0)
+    for pointer, rows, distance in streams:
+        if rows >= space.row_count:
+            continue
+        row = code.binary("min", code.binary("add", sweep.row, rows), space.row_count - 1) if rows else sweep.row
+        ahead = Sweep(
+            space, sweep.width, row, sweep.column, Run(origin, space.row_length, code.depth, may_restart=True)
+        )
+        lanes = ahead[pointer]
+        if isinstance(lanes, Ramp) and constant_step(lanes) == 1:
+            size = pointer.type.pointee.size
+            start = code.offset(code.emit(ir.Bitcast(lanes.start, ir.PointerType(ir.u8))), distance)
+            first = ahead.first_lane(Ramp(start, code.number(size)))
+            fetch = partial(_fetch, code, first, sweep.width * size)
+            code.branch(bypasses(ahead, pointer, lanes, live_columns) or code.constant(0, ir.i1), list, fetch)
+
+
+def _fetch(code: Code, first: Value, size: int) -> None:
+    for line in range(0, size, LINE_BYTES):
+        code.append(Prefetch(code.offset(first, line)))
