@@ -169,6 +169,21 @@ def test_programs_that_wait_for_later_ones_finish(threads, monkeypatch):
         assert arrived[0] == programs
 
 
+def test_a_barrier_across_the_grid_can_be_used_again():
+    def count_in_rounds(f):
+        for _ in range(3):
+            f.emit("i64", f"atomicrmw add {argument(f, 1)}, i64 1 monotonic")
+            native.meet_grid(f)
+            f.store(f.add(f.load("i64", own_element(f)), f.load("i64", argument(f, 1))), own_element(f))
+            native.meet_grid(f)
+
+    kernel = load(count_in_rounds, [ir.PointerType(ir.i64)] * 2, waits=True)
+    for grid in [(1,), (5, 4)]:
+        seen = np.zeros(np.prod(grid), np.int64)
+        launch(kernel, grid, seen, np.zeros(1, np.int64))
+        assert (seen == 6 * len(seen)).all()
+
+
 def test_a_failure_frees_waiting_programs_and_names_its_place():
     def last_one_fails(f):
         with f.leaving_if(f.compare("eq", f.add(f["x"], 1), side(f, 0))):

@@ -2,7 +2,7 @@
 
 from tegula.backends.native.executable import ENTRY, PROGRAM_PARAMETERS, NativeExecutable, package
 from tegula.backends.native.processor import Processor, current_processor, host_processor, named_processor
-from tegula.backends.native.reports import FailureSite, PrintSite, Site, pause, report
+from tegula.backends.native.reports import FailureSite, PrintSite, Site, meet_grid, pause, report
 from tegula.backends.native.toolchain import compile_assembly
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "compile_assembly",
     "current_processor",
     "host_processor",
+    "meet_grid",
     "named_processor",
     "package",
     "pause",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -77,7 +77,8 @@ def _run() -> Any:
 class NativeExecutable(Executable):
     """What `package` made, loaded. Its code is freed with it."""
 
-    def __init__(self, artifact: Artifact) -> None:
+    def __init__(self, artifact: Artifact, imports: Mapping[str, int] | None = None) -> None:
+        """`imports` gives the addresses of outside functions that the kernel calls."""
         _check_host(artifact)
         code, metadata = artifact.files["object"], artifact.metadata
         self.name = artifact.name
@@ -85,7 +86,7 @@ class NativeExecutable(Executable):
         self._layout = struct.Struct("=" + "".join(self.slots))
         self._buffer_type = ctypes.c_int64 * (len(self.slots) + 1)
         needs_helpers = any(name.encode() in code for name in HELPERS)
-        self._library = Library(code, [ENTRY], half_helpers() if needs_helpers else None)
+        self._library = Library(code, [ENTRY], {**(half_helpers() if needs_helpers else {}), **(imports or {})})
         self.program = Program(
             code=self._library[ENTRY],
             team=ctypes.addressof(threads.TEAM),

@@ -65,6 +65,7 @@ class Context(ctypes.Structure):
         ("arguments", c_void_p),
         ("launch", c_void_p),
         ("pause", c_void_p),  # `i32 f(Context *)`, which gives the launch's status.
+        ("meet", c_void_p),  # Likewise, once every program has called it as often.
         ("pauses", c_int64),  # How many the current program has made.
         ("x", c_int32),  # These three are set only for a report.
         ("y", c_int32),
@@ -90,6 +91,7 @@ class Launch(ctypes.Structure):
         ("finished_before", c_int64),
         ("last_change", c_int64),
         ("extra_threads", c_int64),
+        ("arrivals", c_int64),  # At barriers across the grid.
     )
 
 

@@ -42,10 +42,19 @@ def report(f: Function, site: int, values: Operand) -> None:
     f.call("void", context.follow("program", Program)["report"], context.pointer, constant("i32", site), values)
 
 
+def _wait(f: Function, function: str) -> None:
+    status = f.call("i32", Fields(f, Context, f["launch"])[function], f["launch"])
+    f.return_if(f.compare("ne", status, 0), status)
+
+
 def pause(f: Function) -> None:
     """In the program function, mark one turn of a loop that may be waiting for another program."""
-    status = f.call("i32", Fields(f, Context, f["launch"])["pause"], f["launch"])
-    f.return_if(f.compare("ne", status, 0), status)
+    _wait(f, "pause")
+
+
+def meet_grid(f: Function) -> None:
+    """In the program function, wait until every program of the launch is here. The kernel must say that it `waits`."""
+    _wait(f, "meet")
 
 
 def site_to_json(site: Site) -> dict[str, Any]:

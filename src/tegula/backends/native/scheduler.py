@@ -122,6 +122,7 @@ def _define_work(module: Module) -> None:
     _copy_grid(f, launch, context)
     context["program"], context["arguments"] = program.pointer, launch["arguments"]
     context["launch"], context["pause"] = launch.pointer, Operand("ptr", "@pause")
+    context["meet"] = Operand("ptr", "@meet")
 
     began, leave = system.nanoseconds(f), f.new_label()
     with f.loop(0, FOR_EVER, carried=[_i64(1), began]) as claims:
@@ -145,6 +146,7 @@ def _define_work(module: Module) -> None:
         claims.next = f.select(waits, _i64(1), following), now
     f.begin(f.jump(leave))
 
+    system.finish_streaming_stores(f)
     launch.update("add", "busy_nanoseconds", f.binary("sub", system.nanoseconds(f), began))
     kept = f.compare("sle", size, LARGEST_KEPT_ARENA)
     (spare,) = f.choose(kept, lambda: [worker.update("xchg", "arena", block)], lambda: [block])
@@ -171,11 +173,30 @@ def _define_pause(module: Module) -> None:
     f.return_if(f.compare("slt", f.binary("sub", now, changed), STALL_TIME), status)
     f.return_if(f.invert(launch.replace("last_change", changed, now)), status)
     f.return_if(f.compare("ne", launch.update("xchg", "finished_before", finished), finished), status)
-    launch.update("add", "extra_threads", 1)
-    f.return_if(system.start_thread(f, "extra_thread", launch.pointer), status)
-    launch.update("sub", "extra_threads", 1)
-    launch.replace("status", 0, OUT_OF_THREADS)
+    _start_extra_thread(f, launch)
     f.ret(launch.acquire("status"))
+
+
+def _start_extra_thread(f: Function, launch: Fields) -> None:
+    launch.update("add", "extra_threads", 1)
+    with f.when(f.invert(system.start_thread(f, "extra_thread", launch.pointer))):
+        launch.update("sub", "extra_threads", 1)
+        launch.replace("status", 0, OUT_OF_THREADS)
+
+
+def _define_meet(module: Module) -> None:
+    """A barrier across the grid. Every program will need a thread, so each one that arrives starts the next."""
+    f = module.function("meet", "i32", {"context": "ptr"}, internal=True)
+    launch = Fields(f, Context, f["context"]).follow("launch", Launch)
+    total = launch["total"]
+    goal = f.multiply(f.add(f.binary("udiv", launch.update("add", "arrivals", 1), total), 1), total)
+    with f.when(f.compare("slt", launch.acquire("claimed"), total)):
+        _start_extra_thread(f, launch)
+    with f.loop(0, FOR_EVER):
+        f.return_if(f.compare("sge", launch.acquire("arrivals"), goal), zero("i32"))
+        status = f.call("i32", "pause", f["context"])
+        f.return_if(f.compare("ne", status, 0), status)
+    f.end("unreachable")
 
 
 def _define_extra_thread(module: Module) -> None:
@@ -326,6 +347,7 @@ def scheduler_module() -> Module:
         _define_run_programs,
         _define_work,
         _define_pause,
+        _define_meet,
         _define_extra_thread,
         _define_openmp_thread,
         _define_pool_thread,

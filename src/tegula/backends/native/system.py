@@ -30,6 +30,12 @@ def relax(f: Function) -> None:
         f.call("void", "llvm.aarch64.hint", constant("i32", 1))
 
 
+def finish_streaming_stores(f: Function) -> None:
+    """On x86, stores that bypass the caches are not ordered with the others."""
+    if host_processor().architecture == "x86_64":
+        f.call("void", "llvm.x86.sse.sfence")
+
+
 def yield_core(f: Function) -> None:
     f.call("i32", "SwitchToThread" if sys.platform == "win32" else "sched_yield")
 
