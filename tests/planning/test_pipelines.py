@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from ml_dtypes import float8_e4m3fn
 
 import tegula
 import tegula.language as tl
 from benchmarks.kernels import attention, products, styles
 from tegula import TensorDescriptor, cdiv, ir
+from tegula.backends.cuda.host.simulated import SimulatorBackend
 from tests.planning.support import blank, on_cuda, ops_of, planned, product, whole
 
 pytestmark = on_cuda
@@ -227,3 +229,61 @@ def test_reduction_loops_load_ahead(target, stages, n):
     padded = np.pad(x[:n], (0, -n % 512), constant_values=1).reshape(-1, 512)
     assert out[0] == padded.sum(1) @ weights[: len(padded)]
     assert (ops["async_copy"], ops["load"]) == ((3, 2) if stages else (0, 4))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, float8_e4m3fn])
+def test_a_right_operand_in_the_wrong_order_goes_through_registers(target, dtype):
+    ops = run_matmul(target, whole(80, 144, dtype=dtype), whole(144, 80, dtype=dtype), BN=128, BK=128)
+    assert (ops["bulk_load"], ops["buffer_load"], ops["buffer_store"]) == (2, 1, ops["bulk_store"])
+
+
+@tegula.jit
+def quantised_matmul(a, packed, scales, out, K):
+    """Each byte holds two weights, one above the other."""
+    m, n, k = tl.arange(0, 16), tl.arange(0, 128), tl.arange(0, 64)
+    total = tl.zeros((16, 128), tl.float32)
+    for done in range(0, K, 64):
+        pairs = tl.load(packed + ((done + k) // 2)[:, None] * 128 + n[None, :])
+        weights = (pairs >> (k % 2 * 4)[:, None] & 15).to(tl.float16) * tl.load(scales + done // 64 * 128 + n)[None, :]
+        total = tl.dot(tl.load(a + m[:, None] * K + done + k[None, :]), weights, total)
+    tl.store(out + m[:, None] * 128 + n[None, :], total)
+
+
+def test_computed_weights_stay_in_registers(target):
+    a, scales, out = whole(16, 192), whole(3, 128), blank(16, 128)
+    weights = np.random.default_rng(0).integers(16, size=(192, 128), dtype=np.uint8)
+    ops = ops_of(target.launch(quantised_matmul[(1,)], a, weights[::2] | weights[1::2] << 4, scales, out, 192))
+    np.testing.assert_array_equal(out, product(a, weights * scales.repeat(64, 0)))
+    assert (ops["warpgroup_mma"], ops["buffer_store"]) == (1, 0)
+
+
+@tegula.jit
+def tile_after_tile(a, b, out, M, K):
+    """The rows that are stored are counted apart from those that are loaded, so only the promise shows their run."""
+    i, stored = tl.arange(0, 64), tl.program_id(0)
+    for tile in tl.range(tl.program_id(0), tl.cdiv(M, 64), tl.num_programs(0), flatten=True):
+        m = tile * 64 + i
+        m = tl.max_contiguous(tl.multiple_of(tl.where(m < M, m, 0), 64), 64)
+        total = tl.zeros((64, 64), tl.float32)
+        for done in range(0, K, 64):
+            k = done + i
+            total += tl.dot(tl.load(a + m[:, None] * K + k[None, :]), tl.load(b + k[:, None] * 64 + i[None, :]))
+        rows = stored * 64 + i
+        tl.store(out + rows[:, None] * 64 + i[None, :], total, mask=rows[:, None] < M)
+        stored += tl.num_programs(0)
+
+
+def test_a_kernel_that_loops_over_its_tiles(target):
+    for rows in 320, 80:
+        a, b, out = whole(rows, 128), whole(128, 64), blank(rows, 64)
+        compiled = target.launch(tile_after_tile[(2,)], a, b, out, rows, 128)
+        np.testing.assert_array_equal(out, product(a, b))
+    assert ops_of(compiled)["bulk_load"] == 2
+
+
+@pytest.mark.targets("simulator")
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, float8_e4m3fn])
+def test_ampere(target, dtype):
+    with tegula.target(SimulatorBackend(80)):
+        ops = run_matmul(target, whole(80, 144, dtype=dtype), whole(144, 48, dtype=dtype))
+    assert (ops["async_copy"], ops["dot"]) == (6, 1)

@@ -12,7 +12,7 @@ from tegula.backends.cuda.planning.descriptors import (
     lower_descriptor_stores,
     suits_tma,
 )
-from tegula.backends.cuda.planning.dots import select_products, split_precise_dots
+from tegula.backends.cuda.planning.dots import select_products, split_precise_dots, transpose_products
 from tegula.backends.cuda.planning.layout_assignment import assign_layouts
 from tegula.backends.cuda.planning.loops import count_while_loops
 from tegula.backends.cuda.planning.overlap import overlap_products
@@ -32,13 +32,20 @@ from tegula.passes.pipeline import Pass, run_passes
 
 __all__ = ["Plan", "plan"]
 
-_SYNCHRONIZING = (ir.WarpSpecialize, ir.MBarrierInit, ir.ClusterBarrier, ir.ClusterRank, ir.GridBarrier)
+_SYNCHRONIZING = (
+    ir.WarpSpecialize,
+    ir.MBarrierInit,
+    ir.ClusterBarrier,
+    ir.ClusterRank,
+    ir.GridBarrier,
+    ir.WarpgroupMma,
+)
 
 
-def plan(kernel: Kernel, options: Options, capability: int, speculate: bool = True) -> Plan:
+def plan(kernel: Kernel, options: Options, capability: int, speculate: bool = True, reserve: int = 0) -> Plan:
     """Change a cleaned-up kernel in place. Afterwards every tile has a layout, and no descriptor access is left."""
     is_clustered = kernel.explicit_layouts or any(True for _ in kernel.walk((ir.ClusterBarrier, ir.ClusterRank)))
-    decided = Plan(options, capability, speculate, options.num_warps, options.num_ctas if is_clustered else 1)
+    decided = Plan(options, capability, speculate, options.num_warps, options.num_ctas if is_clustered else 1, reserve)
     run_passes(kernel, _passes_for(kernel, decided))
     return decided
 
@@ -50,18 +57,22 @@ def _passes_for(kernel: Kernel, plan: Plan) -> list[Pass]:
     kinds = {type(op) for op in kernel.walk()}
     has_loops, has_dots = not kinds.isdisjoint((ir.For, ir.While)), ir.Dot in kinds
     has_descriptors = ir.MakeDescriptor in kinds
-    # A kernel with a schedule of its own keeps it.
-    reorders = has_loops and kinds.isdisjoint(_SYNCHRONIZING) and kernel.cluster_dims == (1, 1, 1)
+    is_scheduled = not kinds.isdisjoint(_SYNCHRONIZING) or kernel.cluster_dims != (1, 1, 1)  # By its author.
+    reorders = has_loops and not is_scheduled
     steps: list[tuple[bool, Pass]] = [
         (has_descriptors or ir.Sort in kinds, expand),
         (has_loops, count_while_loops),
         (has_loops, carry_scalar_offsets),  # From here on, no loop carries an address tile that merely moves.
         (not has_dots, partial(version_whole_tiles, plan=plan)),
         (has_dots, split_precise_dots),
+        (reorders and has_dots and plan.is_hopper, partial(transpose_products, plan=plan)),
         (has_loops, cleanup.remove_dead_ops),
         (reorders and has_dots, partial(describe_rectangles, plan=plan)),
         (reorders and has_dots, cleanup.remove_dead_ops),
-        (has_dots, partial(select_products, plan=plan)),  # Before pipelining, whose slots replace its buffers.
+        (
+            has_dots or ir.WarpgroupMma in kinds,
+            partial(select_products, plan=plan),
+        ),  # Before pipelining, whose slots replace its buffers.
         (has_dots, cleanup.remove_dead_ops),
         (reorders and has_dots, partial(specialize_warps, plan=plan)),
         (reorders, partial(pipeline_loads, plan=plan)),  # Takes the loads that no producer did.
@@ -70,7 +81,7 @@ def _passes_for(kernel: Kernel, plan: Plan) -> list[Pass]:
         (has_dots or has_descriptors, lower_descriptor_loads),
         (has_dots or has_descriptors, partial(lower_descriptor_stores, plan=plan)),
         (reorders and has_dots, partial(rotate_products, plan=plan)),
-        (has_dots, overlap_products),  # Last, when it can see which buffers outlast an iteration.
+        (has_dots and not is_scheduled, overlap_products),  # Last, when it can see which buffers outlast an iteration.
         (has_dots or has_descriptors, lay_out_descriptors),
         (has_loops or has_descriptors, cleanup.fold_constants),
         (has_loops or has_descriptors, cleanup.hoist_invariants),

@@ -25,6 +25,8 @@ class Plan:
     may_speculate: bool
     num_warps: int
     num_ctas: int
+    reserve: int = 0
+    """Bytes of shared memory that an earlier attempt turned out to lack."""
 
     speculative: bool = False
     conditions: list[Value] = field(default_factory=list)
@@ -42,6 +44,8 @@ class Plan:
     """For each descriptor that replaced pointers, their base."""
     program_loop: Op | None = None
     """The loop over a persistent block's programs, which have no order among themselves."""
+    has_rings: bool = False
+    """Whether it would take less shared memory if it had less."""
     has_producer: bool = False
     """Whether a warp of its own runs the TMA loads, which are then known to be independent of all else."""
     consumer_registers: int = 255
@@ -55,7 +59,7 @@ class Plan:
     def shared_bytes(self) -> int:
         """The most shared memory that one block may have. The hardware keeps 1 KiB of each block's share."""
         whole = (_SHARED_KIB.get(self.capability, _SMALLEST_SHARED_KIB) + 1) * 1024
-        return whole // self.blocks_per_multiprocessor - 1024
+        return whole // self.blocks_per_multiprocessor - 1024 - self.reserve
 
     def require_multiple(self, value: Value, factor: int) -> None:
         builder = Builder(Block())

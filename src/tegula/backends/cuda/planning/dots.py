@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from math import prod
 
 from tegula import ir
 from tegula.backends.cuda.planning.decisions import WARPGROUP, Plan
-from tegula.backends.cuda.planning.staging import TileLoad, allocate, row_axis, staged_layout, swizzled_layout
+from tegula.backends.cuda.planning.loops import PRODUCTS
+from tegula.backends.cuda.planning.staging import STAGING, TileLoad, allocate, row_axis, staged_layout, swizzled_layout
+from tegula.errors import CompilationError
 from tegula.ir import Block, Builder, Dot, Kernel, Op, Shape, Value
 from tegula.layouts import BlockedLayout, DotOperandLayout, NVMMADistributedLayout, SharedLayout
 from tegula.layouts.linear import WARP_SIZE
@@ -60,31 +63,70 @@ def uses_tensor_cores(dot: Dot) -> bool:
     return dot.left.shape[-1] * (max(element.bits, 16) if element.is_float else 8) >= _INSTRUCTION_DEPTH_BITS
 
 
-def warpgroup_layout(dot: Dot, plan: Plan) -> NVMMADistributedLayout | None:
-    """Warps lie along the rows as far as they can, which keeps each row of a softmax in one warp."""
-    if not (plan.is_hopper and uses_tensor_cores(dot)) or len(dot.result.shape) != 2 or plan.num_warps < WARPGROUP:
+def warpgroup_layout(dot: Dot, plan: Plan, num_warps: int | None = None) -> NVMMADistributedLayout | None:
+    """The result's layout, if `wgmma` can do the product."""
+    element = dot.left.dtype
+    if not (plan.is_hopper and uses_tensor_cores(dot)) or len(dot.result.shape) != 2:
         return None
-    (rows, columns), element = dot.result.shape, dot.left.dtype
-    depth = _INSTRUCTION_DEPTH_BITS // element.bits
     if element.is_float and element.bits == 8 and not {element, dot.right.dtype} <= set(_NATIVE_FLOAT8):
         return None
-    if rows < 16 * WARPGROUP or dot.left.shape[1] < depth:
+    is_deep = dot.left.shape[1] * element.bits >= _INSTRUCTION_DEPTH_BITS
+    return _spread_over_warpgroups(dot.result.shape, element, num_warps or plan.num_warps) if is_deep else None
+
+
+def _spread_over_warpgroups(shape: Shape, element: ir.DType, num_warps: int) -> NVMMADistributedLayout | None:
+    """Warps lie along the rows as far as they can, which keeps each row of a softmax in one warp."""
+    rows, columns = shape
+    down = min(num_warps, rows // 16)
+    if down < WARPGROUP or columns < 8 * (across := num_warps // down):
         return None
-    down = min(plan.num_warps, rows // 16)
-    across = plan.num_warps // down
-    if columns < 8 * across:
-        return None
-    return NVMMADistributedLayout([3, 0], [down, across], [16, min(columns // across, 256), depth])
+    instruction = [16, min(columns // across, 256), _INSTRUCTION_DEPTH_BITS // element.bits]
+    return NVMMADistributedLayout([3, 0], [down, across], instruction)
+
+
+def transpose_products(kernel: Kernel, plan: Plan) -> None:
+    """Only the left operand of `wgmma` may be in registers, so compute `(b.T @ a.T).T` where that spares `b` a copy.
+
+    That is so if a loop computes `b`, as from quantised weights, or loads it in an order that `wgmma` cannot read.
+    """
+    alignments = Alignments(kernel)
+    bodies = [loop.blocks[-1] for loop in kernel.walk((ir.For, ir.While))]
+    homes = {op: body for body in bodies for op in body.ops}
+
+    def transpose(op: Op, builder: Builder) -> list[Value] | None:
+        if not isinstance(op, Dot) or op not in homes or len(op.result.shape) != 2 or _follows_product(op.right):
+            return None
+        source = _peel_views(op.right)[0].producer
+        is_awkward = (
+            source is not None and homes.get(source) is homes[op] and not _is_usable_as_loaded(op.right, 0, alignments)
+        )
+        if not (is_awkward and _is_usable_as_loaded(op.left, 1, alignments)):
+            return None
+        trial = Builder(Block(), op.location)
+        left, right, total = (trial.emit(ir.Permute(each, (1, 0))) for each in (op.right, op.left, op.accumulator))
+        turned = replace(op, left=left, right=right, accumulator=total)
+        result = trial.emit(ir.Permute(trial.emit(turned), (1, 0)))
+        if warpgroup_layout(turned, plan) is None:
+            return None
+        builder.block.ops += trial.block.ops
+        return [result]
+
+    ir.rewrite(kernel.body, transpose)
 
 
 def select_products(kernel: Kernel, plan: Plan) -> None:
-    if any(True for _ in kernel.walk(Dot)):
-        _Selection(kernel, plan).run()
+    _Selection(kernel, plan).run()
 
 
 class _Selection:
     def __init__(self, kernel: Kernel, plan: Plan) -> None:
         self._kernel, self._plan = kernel, plan
+        self._worker_warps = {
+            op: warps
+            for roles in kernel.walk(ir.WarpSpecialize)
+            for worker, warps in zip(roles.partitions[1:], roles.worker_warps)
+            for op in worker.walk(PRODUCTS)
+        }
         self._alignments = Alignments(kernel)
         self._homes: dict[Value, Block] = {}
         for block in ir.blocks_within(kernel.body):
@@ -96,25 +138,26 @@ class _Selection:
         ir.rewrite(self._kernel.body, self._select)
 
     def _select(self, op: Op, builder: Builder) -> list[Value] | None:
+        warps = self._worker_warps.get(op, self._plan.num_warps)
+        if isinstance(op, ir.WarpgroupMma) and op.result.type.layout is None:
+            _lay_out_given_product(op, warps, builder)
         if not isinstance(op, Dot):
             return None
-        if layout := warpgroup_layout(op, self._plan):
+        if layout := warpgroup_layout(op, self._plan, warps):
             result = self._on_warpgroups(op, layout, builder)
         elif uses_tensor_cores(op):
-            result = self._on_warps(op, builder)
+            result = self._on_warps(op, warps, builder)
         else:
-            result = self._on_threads(op, builder)
+            result = self._on_threads(op, warps, builder)
         self._homes[result] = builder.block
         return [result]
 
     def _on_warpgroups(self, dot: Dot, layout: NVMMADistributedLayout, builder: Builder) -> Value:
-        source, views = _peel_views(dot.left)
-        is_invariant = self._homes.get(source) is not builder.block
-        if is_invariant or self._is_usable_as_loaded(source, views, depth_axis=1):
+        is_invariant = self._homes.get(_peel_views(dot.left)[0]) is not builder.block
+        if is_invariant or _is_usable_as_loaded(dot.left, 1, self._alignments):
             left = self._shared_operand(dot.left, 1, builder)
         else:
-            in_registers = DotOperandLayout(0, layout, 32 // dot.left.dtype.bits)
-            left = builder.emit(ir.ConvertLayout(dot.left), in_registers.linear(dot.left.shape))
+            left = _in_registers(builder, dot.left, 0, layout)
         is_cut = layout.warps_per_cta[1] > 1 and layout.instr_shape[1] < 64  # Within a swizzled row.
         right = self._shared_operand(dot.right, 0, builder, only_depth_major=is_cut)
         use_accumulator = builder.constant(0, ir.i1) if ir.constant_of(dot.accumulator) == 0 else None
@@ -123,21 +166,9 @@ class _Selection:
         product = ir.WarpgroupMma(left, right, dot.accumulator, use_accumulator, max_imprecise_terms=terms)
         return builder.emit(product, layout.linear(dot.result.shape))
 
-    def _is_usable_as_loaded(self, source: Value, views: list[Op], depth_axis: int, strict: bool = False) -> bool:
-        """Whether `wgmma` can read the tile in the order that it has in global memory."""
-        load = source.producer
-        if not isinstance(load, TileLoad):
-            return False
-        axis = row_axis(load, self._alignments)
-        if source.shape[axis] * source.element.size < 32 or source.type.count < 8 * source.shape[axis]:
-            return False
-        for view in views:
-            axis = view.order.index(axis) if isinstance(view, ir.Permute) else _axis_after_reshape(view, axis)
-        return axis == depth_axis or (source.element.bits == 16 and not strict)
-
     def _shared_operand(self, value: Value, depth_axis: int, builder: Builder, only_depth_major: bool = False) -> Value:
         source, views = _peel_views(value)
-        if self._is_usable_as_loaded(source, views, depth_axis, only_depth_major):
+        if _is_usable_as_loaded(value, depth_axis, self._alignments, only_depth_major):
             assert isinstance(source.producer, TileLoad)
             layout = staged_layout(source.producer, self._alignments)
         elif value.element.bits == 16 and not only_depth_major and len(source.shape) == 2 and min(source.shape) >= 16:
@@ -157,25 +188,54 @@ class _Selection:
         if (value, layout) not in self._staged:
             with builder.inside(self._homes.get(value, builder.block)):
                 buffer = self._staged[value, layout] = allocate(builder, value.element, value.shape, layout)
-                builder.append(ir.BufferStore(buffer, value))
+                builder.append(store := ir.BufferStore(buffer, value))
+                store.hints = (STAGING,)
         return self._staged[value, layout]
 
-    def _on_warps(self, dot: Dot, builder: Builder) -> Value:
+    def _on_warps(self, dot: Dot, num_warps: int, builder: Builder) -> Value:
         shape = dot.result.shape
-        warps = _warp_grid(shape, self._plan.num_warps, self._is_chain)
+        warps = _warp_grid(shape, num_warps, self._is_chain)
         layout = NVMMADistributedLayout([2, 0], warps, [*[1] * (len(shape) - 2), 16, 8])
         operands = []
         for index, operand in enumerate((dot.left, dot.right)):
             if operand.dtype.is_float and operand.dtype.bits == 8:
                 operand = builder.cast(operand, ir.f16)
-            in_registers = DotOperandLayout(index, layout, 32 // operand.dtype.bits)
-            operands.append(builder.emit(ir.ConvertLayout(operand), in_registers.linear(operand.shape)))
+            operands.append(_in_registers(builder, operand, index, layout))
         return builder.emit(Dot(operands[0], operands[1], dot.accumulator, dot.precision), layout.linear(shape))
 
-    def _on_threads(self, dot: Dot, builder: Builder) -> Value:
+    def _on_threads(self, dot: Dot, num_warps: int, builder: Builder) -> Value:
         left, right = (builder.cast(operand, dot.accumulator.dtype) for operand in (dot.left, dot.right))
-        layout = _thread_grid(dot.result.shape, self._plan.num_warps)
+        layout = _thread_grid(dot.result.shape, num_warps)
         return builder.emit(Dot(left, right, dot.accumulator), layout.linear(dot.result.shape))
+
+
+def _in_registers(builder: Builder, operand: Value, index: int, result: NVMMADistributedLayout) -> Value:
+    layout = DotOperandLayout(index, result, 32 // operand.dtype.bits)
+    return builder.emit(ir.ConvertLayout(operand), layout.linear(operand.shape))
+
+
+def _lay_out_given_product(product: ir.WarpgroupMma, num_warps: int, builder: Builder) -> None:
+    """TLE names the instruction, and leaves the layouts open."""
+    result = product.result
+    if (layout := _spread_over_warpgroups(result.shape, product.left.dtype, num_warps)) is None:
+        message = f"wgmma cannot give a tile of shape {result.shape} on {num_warps} warps"
+        raise CompilationError(message, location=product.location, hint="it needs 4 warps, 64 rows and 8 columns")
+    result.type = result.tile.with_layout(layout.linear(result.shape))
+    if isinstance(product.left.type, ir.TileType):
+        product.left = _in_registers(builder, product.left, 0, layout)
+
+
+def _is_usable_as_loaded(operand: Value, depth_axis: int, alignments: Alignments, strict: bool = False) -> bool:
+    """Whether `wgmma` can read the tile in the order that it has in global memory."""
+    source, views = _peel_views(operand)
+    if not isinstance(source.producer, TileLoad):
+        return False
+    axis = row_axis(source.producer, alignments)
+    if source.shape[axis] * source.element.size < 32 or source.type.count < 8 * source.shape[axis]:
+        return False
+    for view in views:
+        axis = view.order.index(axis) if isinstance(view, ir.Permute) else _axis_after_reshape(view, axis)
+    return axis == depth_axis or (source.element.bits == 16 and not strict)
 
 
 def _peel_views(value: Value) -> tuple[Value, list[Op]]:

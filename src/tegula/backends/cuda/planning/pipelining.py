@@ -121,6 +121,7 @@ def _copy_ahead(loop: For, before: Builder, after: Builder, survey: _Survey) -> 
     slots = min(stages_of(loop, plan), room // max(sum(stream.nbytes for stream in streams), 1))
     if streams and slots > 1:
         plan.require_apart(pairs)
+        plan.has_rings = True
         _Pipeline(loop, streams, slots, before).build(before, after)
 
 

@@ -79,6 +79,8 @@ class _Promotion:
         innermost = [loop for loop in loops if not any(holds(op, (ir.For, ir.While)) for op in loop.blocks[-1].ops)]
         self._in_loops = {op for loop in innermost if holds(loop, ir.Dot) for op in loop.blocks[-1].walk()}
         self._replacements: dict[Value, Value] = {}
+        promises = [op for op in kernel.walk(ir.Promise) if op.kind == "max_contiguous"]
+        self._promised = {_unpromised(op.source): max(op.figures) for op in promises}
         self._origin = Value(ir.TileType(ir.u64))
 
     def run(self) -> None:
@@ -135,11 +137,11 @@ class _Promotion:
         (axis,) = atom.varying
         match atom.value.producer:
             case ir.Binary(kind="rem", left=index, right=limit) if self._alignments[index].non_negative:
-                is_periodic = True
+                is_run = True  # If the limit is a multiple of the tile's length.
             case ir.Select(condition=Value(producer=ir.Compare(predicate="lt", left=index, right=limit)), if_true=kept):
                 if kept is not index:
                     return Index.of(atom)
-                is_periodic = False
+                is_run = self._promised.get(atom.value, 1) >= atom.value.type.count
             case _:
                 return Index.of(atom)
         line, period = (self._analysis.index(value).moved(atom.axes) for value in (index, limit))
@@ -157,7 +159,7 @@ class _Promotion:
             rectangle.sides[axis].margins.append(line.start - period)
             return line
         is_aligned = max(map(self._alignments[index].aligned_run, range(len(index.shape)))) >= length
-        if is_periodic and is_aligned and self._is_launch_known(period) and (period.constant or 0) % length == 0:
+        if is_run and is_aligned and self._is_launch_known(period) and (period.constant or 0) % length == 0:
             rectangle.periods.append((period, length))
             return Index.of(Leaf(atom.value, (None,) * len(atom.axes))) + Index.of(Coordinate(axis))
         return Index.of(atom)
@@ -206,6 +208,10 @@ class _Promotion:
             if access.mask and access.other and has_filler(access)
             else tile
         ]
+
+
+def _unpromised(value: Value) -> Value:
+    return _unpromised(value.producer.source) if isinstance(value.producer, ir.Promise) else value
 
 
 def _is_plainly_non_negative(index: Index) -> bool:

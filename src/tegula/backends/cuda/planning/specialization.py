@@ -46,7 +46,8 @@ def specialize_warps(kernel: Kernel, plan: Plan) -> None:
         plan.blocks_per_multiprocessor = 1
         return
     plan.require_apart(pairs)
-    plan.has_producer, plan.registers, plan.consumer_registers = True, *registers
+    plan.has_producer = plan.has_rings = True
+    plan.registers, plan.consumer_registers = registers
     if dealing:
         loop_over_programs(kernel, plan, dealing)
         sized, rings = rings, form_rings(_find_transfers(kernel, plan))  # The loads have new places.

@@ -11,6 +11,8 @@ from tegula.layouts import NVMMASharedLayout, SharedLayout
 from tegula.passes.alignment import Alignments
 
 TileLoad = ir.Load | ir.DescriptorLoad
+STAGING = "staging"
+"""The hint on the only write to a buffer that planning made for an operand."""
 
 
 @lru_cache(maxsize=256)

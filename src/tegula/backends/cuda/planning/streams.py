@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from tegula import ir
 from tegula.backends.cuda.planning.loops import PRODUCTS, holds, inputs_of
-from tegula.backends.cuda.planning.staging import TileLoad, allocate, byte_size, entry, staged_layout
+from tegula.backends.cuda.planning.staging import STAGING, TileLoad, allocate, byte_size, entry, staged_layout
 from tegula.ir import Block, Builder, Op, Value
 from tegula.ir.ops.buffers import View
 from tegula.layouts import SharedLayout
@@ -67,7 +67,8 @@ def find_streams(block: Block, loads: Sequence[TileLoad], alignments: Alignments
         needs: list[int] = []
         for place in places[load.result]:
             user = block.ops[place] if place < len(block.ops) else None
-            if isinstance(user, ir.BufferStore) and user.buffer.type.layout == stream.layout and not has_filler(load):
+            is_staging = user is not None and STAGING in user.hints and not has_filler(load)
+            if isinstance(user, ir.BufferStore) and is_staging and user.buffer.type.layout == stream.layout:
                 stream.stagings.append(user)
                 needs += reads_of(user.buffer)
             elif stream.first_read is None:
