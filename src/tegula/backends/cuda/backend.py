@@ -9,16 +9,11 @@ from tegula import ir
 from tegula.backends.base import Artifact
 from tegula.backends.cuda.codegen import generate_ptx
 from tegula.backends.cuda.codegen.host import host_expression
-from tegula.backends.cuda.codegen.support import keeps
+from tegula.backends.cuda.codegen.support import expand_unsupported
 from tegula.backends.cuda.planning import plan
 from tegula.options import Options
 from tegula.passes.cleanup import CLEANUP_PASSES
-from tegula.passes.expansions import expand_ops
 from tegula.passes.pipeline import blaming, run_passes
-
-
-def expand_unsupported(kernel: ir.Kernel, capability: int) -> None:
-    expand_ops(kernel, partial(keeps, capability=capability))
 
 
 def compile_to_ptx(kernel: ir.Kernel, options: Options, capability: int = 90, speculate: bool = True) -> Artifact:
@@ -37,14 +32,17 @@ def compile_to_ptx(kernel: ir.Kernel, options: Options, capability: int = 90, sp
         "name": generated.name,
         "threads": generated.threads,
         "shared": generated.shared_bytes,
-        "cluster": decided.num_ctas,
+        "cluster": generated.cluster_size,
+        "cooperative": generated.needs.is_cooperative,
         "conditions": [host_expression(kernel, condition) for condition in decided.conditions],
-        "tensor_maps": generated.tensor_maps,
-        "scratch": generated.global_scratch,
+        "tensor_maps": generated.needs.tensor_maps,
+        "scratch": generated.needs.global_scratch,
         "speculative": decided.speculative,
         "disjoint": [list(pair) for pair in decided.disjoint],
         "resident": decided.resident,
         "origin": decided.has_origin,
     }
     metadata = {"shared": generated.shared_bytes, "parameters": generated.parameter_types, "entries": [entry]}
+    if kernel.cluster_dims != (1, 1, 1):
+        metadata["cluster_dims"] = list(kernel.cluster_dims)
     return Artifact(kernel.name, {"ptx": generated.text.encode(), "ir": ir.format_kernel(kernel).encode()}, metadata)

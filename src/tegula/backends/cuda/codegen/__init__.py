@@ -12,6 +12,7 @@ from tegula.backends.cuda.codegen import (  # noqa: F401
     folds,
     functions,
     global_memory,
+    grid,
     indexing,
     inline_asm,
     mbarriers,

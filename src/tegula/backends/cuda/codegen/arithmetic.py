@@ -70,17 +70,6 @@ def _arange(emitter: Emitter, op: ir.Arange) -> None:
     emitter.define(op.result, [integers.add(emitter.code, position, op.start) for position in positions])
 
 
-@lowers(ir.ProgramId, ir.NumPrograms)
-def _grid_query(emitter: Emitter, op: ir.ProgramId | ir.NumPrograms) -> None:
-    name = ("n" if isinstance(op, ir.NumPrograms) else "") + ("clusterid" if emitter.num_ctas > 1 else "ctaid")
-    emitter.define(op.result, [emitter.special(f"%{name}.{'xyz'[op.axis]}", 1 << (16 if op.axis else 31))])
-
-
-@lowers(ir.ClusterRank)
-def _cluster_rank(emitter: Emitter, op: ir.ClusterRank) -> None:
-    emitter.define(op.result, [emitter.block])
-
-
 def exact(code: Assembly, operand: Operand, dtype: DType) -> Operand:
     """An integer that fills its register: the bits above an 8-bit one are made to agree with it."""
     return integers.extend(code, operand, 8, 32, dtype.is_signed) if dtype.bits == 8 else operand

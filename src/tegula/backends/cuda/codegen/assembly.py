@@ -42,6 +42,11 @@ def vector(operands: Sequence[str]) -> str:
     return operands[0] if len(operands) == 1 else braced(operands)
 
 
+def scoped(statements: Sequence[str]) -> str:
+    """Statements whose declarations are their own."""
+    return "{" + "".join(f"\n\t\t{statement};" for statement in statements) + "\n\t}"
+
+
 class Line:
     """One statement. Some are left empty at first, and filled in when addresses and barriers are known."""
 

@@ -45,7 +45,7 @@ def _conflict(earlier: Use, later: Use) -> bool:
     if not (earlier.writes or later.writes):
         return False
     if isinstance(earlier, SharedUse) and isinstance(later, SharedUse):
-        return _overlap(earlier, later) and not (earlier.by_leader and later.by_leader)
+        return _overlap(earlier, later) and (earlier.kin is None or earlier.kin != later.kin)
     if isinstance(earlier, SharedUse) or isinstance(later, SharedUse):
         return False
     if earlier.origins is None or later.origins is None:

@@ -169,7 +169,10 @@ def _for(emitter: Emitter, op: ir.For) -> None:
         emitter.run(op.body.ops)
         _assign(emitter, variables, op.body.yields)
         following = code.text(integers.add(code, counter, step, bits))
-        again = integers.compare(code, "lt", following, stop, bits, signed)
+        if step == 1 or (isinstance(stop, int) and isinstance(step, int) and 0 <= stop < (1 << bits - 1) - step):
+            again = integers.compare(code, "lt", following, stop, bits, signed)
+        else:  # The last step may wrap, but the distance that is left cannot.
+            again = integers.compare(code, "gt", integers.subtract(code, stop, counter, bits), step, bits, signed=False)
         code.move(counter, following)
         code.branch(top, again)
     code.place(end)

@@ -9,9 +9,10 @@ from math import prod
 from tegula import ir
 from tegula.backends.cuda.codegen import integers
 from tegula.backends.cuda.codegen.arithmetic import coordinates
-from tegula.backends.cuda.codegen.assembly import Operand
+from tegula.backends.cuda.codegen.assembly import Operand, scoped
 from tegula.backends.cuda.codegen.casts import cast
 from tegula.backends.cuda.codegen.emitter import Emitter, lowers
+from tegula.backends.cuda.codegen.grid import program_id
 from tegula.ir import DType, Element, integer_type
 
 Argument = tuple[Operand, int]
@@ -34,7 +35,7 @@ def _call(emitter: Emitter, function: str, arguments: Sequence[Argument], return
         statements.append(f"st.param.b{bits} [argument_{number}], {code.in_register(operand, bits)}")
     names = ", ".join(f"argument_{number}" for number in range(len(arguments)))
     statements.append(f"call {'(result), ' * returns}{function}, ({names})")
-    code.effect("{" + "".join(f"\n\t\t{statement};" for statement in statements) + "\n\t}")
+    code.effect(scoped(statements))
 
 
 def _call_where(emitter: Emitter, condition: Operand, function: str, arguments: Sequence[Argument]) -> None:
@@ -74,8 +75,7 @@ def _formatted(emitter: Emitter, operand: Operand, element: Element, hexadecimal
 
 @lowers(ir.Print)
 def _print(emitter: Emitter, op: ir.Print) -> None:
-    name = "clusterid" if emitter.num_ctas > 1 else "ctaid"
-    program = [(emitter.special(f"%{name}.{axis}", 1 << 31), 32) for axis in "xyz"]
+    program = [(program_id(emitter, axis), 32) for axis in range(3)]
     start, prefix = "pid (%u, %u, %u)", op.prefix.replace("%", "%%")
     if not op.values:
         _printf(emitter, emitter.owns(emitter.uniform), f"{start}{prefix}\n", program)

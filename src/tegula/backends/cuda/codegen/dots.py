@@ -39,12 +39,19 @@ class Product:
         """The top of the column of `right` that a result element needs."""
         return flat // (self.rows * self.columns) * self.depth * self.columns + flat % self.columns
 
+    def down(self, rows: int) -> int:
+        """A step down the result. In a small one it is 0: the instruction then works on copies."""
+        return rows % self.rows * self.columns
+
+    def across(self, columns: int) -> int:
+        return columns % self.columns
+
     def has_fragments(self, columns: Columns) -> bool:
         """Whether each warp holds 16x8 pieces of the result as tensor cores want them."""
-        row = self.columns
-        fits = row >= 8 and self.rows >= 16 and columns.lane == (2, 4, row, 2 * row, 4 * row)
-        others = [column for column in columns.register + columns.warp + columns.block if column not in (1, 8 * row)]
-        return fits and {1, 8 * row} <= set(columns.register) and not gf2.union(others) & (7 | 15 * row)
+        own = {self.across(1), self.down(8)} - {0}
+        others = [column for column in columns.register + columns.warp + columns.block if column not in own]
+        fits = columns.lane == (self.across(2), self.across(4), self.down(1), self.down(2), self.down(4))
+        return fits and own <= set(columns.register) and not gf2.union(others) & (self.across(7) | self.down(15))
 
     def left_fragments(self, columns: Columns, order: Sequence[int], packed: int) -> Columns:
         """The layout of A whose registers, in order, are those of each instruction: K first, then the other rows.
@@ -52,14 +59,14 @@ class Product:
         `order` lists the bits of K: the `packed` ones within a word, two for lanes, then the rest.
         """
         rows = columns.map(self.in_left)
-        lower = 8 * self.depth
+        lower = self.in_left(self.down(8))
         registers = (*order[:packed], lower, *order[packed + 2 :], *gf2.extend([lower], rows.register))
         return rows._replace(register=registers, lane=(*order[packed : packed + 2], *rows.lane[2:]))
 
     def right_fragments(self, columns: Columns, order: Sequence[int], packed: int) -> Columns:
         tops, depths = columns.map(self.in_right), [step * self.columns for step in order]
-        registers = (*depths[:packed], *depths[packed + 2 :], *gf2.extend([1], tops.register))
-        return tops._replace(register=registers, lane=(*depths[packed : packed + 2], 1, 2, 4))
+        registers = (*depths[:packed], *depths[packed + 2 :], *gf2.extend([self.across(1)], tops.register))
+        return tops._replace(register=registers, lane=(*depths[packed : packed + 2], *map(self.across, (1, 2, 4))))
 
 
 def tensor_core_type(dtype: DType) -> str:
@@ -89,8 +96,8 @@ def _mma(emitter: Emitter, op: ir.Dot, shapes: Product, columns: Columns) -> Non
         ]
         for value, layout, dtype in zip((op.left, op.right), layouts, types)
     )
-    lower = 8 * shapes.columns
-    pieces = columns._replace(register=(1, lower, *gf2.extend([1, lower], columns.register)))
+    own = shapes.across(1), shapes.down(8)
+    pieces = columns._replace(register=(*own, *gf2.extend(own, columns.register)))
     sums = [code.in_register(word, 32) for word in pack(code, emitter.registers(op.accumulator, pieces), result.bits)]
     width, steps = result.bits // 8, shapes.depth * bits // 256
     names = ".".join([type_name(result), *map(tensor_core_type, types), type_name(result)])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import prod
 from typing import Any, TypeVar
 
 from tegula import ir
@@ -43,6 +44,7 @@ class Needs:
     global_scratch: int = 0
     device_maps: dict[Op, int] = field(default_factory=dict)
     local_bytes: int = 0
+    is_cooperative: bool = False
     registers: int | None = None
     """The limit on each thread's registers at entry."""
 
@@ -58,6 +60,11 @@ class Emitter(Machine):
         self.allocations: dict[Value, Allocation] = {}
         self.origins = Origins(kernel)
         self._facts: dict[Callable[[Emitter], Any], Any] = {}
+
+    @property
+    def cluster_size(self) -> int:
+        """The blocks of a cluster: either they share one program, or each is a program of its own."""
+        return self.num_ctas * prod(self.kernel.cluster_dims)
 
     @cached_property
     def alignments(self) -> Alignments:

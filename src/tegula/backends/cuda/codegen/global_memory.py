@@ -12,7 +12,7 @@ from tegula.backends.cuda.codegen.emitter import Emitter, lowers
 from tegula.backends.cuda.codegen.machine import Tile
 from tegula.backends.cuda.codegen.numbers import type_name
 from tegula.backends.cuda.codegen.packing import Transfer
-from tegula.backends.cuda.codegen.trace import GlobalUse
+from tegula.backends.cuda.codegen.trace import GlobalUse, SharedUse
 from tegula.ir import PointerType, Value
 from tegula.layouts import Columns, gf2
 
@@ -32,13 +32,22 @@ def _vectors(emitter: Emitter, pointer: Value, mask: Value | None, columns: Colu
 
 def _space(pointer: Value) -> str:
     assert isinstance(pointer.element, PointerType)
-    return pointer.element.space
+    return "shared::cluster" if pointer.element.space == "cluster" else pointer.element.space
 
 
-def record_use(emitter: Emitter, pointer: Value, columns: Columns, *, writes: bool, orders: bool = False) -> None:
+def _scope(emitter: Emitter, op: ir.Load | ir.Store | ir.Atomic | ir.AtomicCas) -> str:
+    """Nobody outside the cluster can see shared memory, and a wider scope costs a slower fence."""
+    if _space(op.pointer) == "global":
+        return op.scope
+    return "cluster" if emitter.cluster_size > 1 else "cta"
+
+
+def record_use(
+    emitter: Emitter, pointer: Value, columns: Columns, *, writes: bool, orders: bool = False, kin: str | None = None
+) -> None:
     """Tell barrier insertion of an access. One that `orders` others, as a lock does, conflicts with them all."""
-    if _space(pointer) == "shared":
-        (emitter.writes if writes else emitter.reads)(*emitter.allocations_of(pointer))
+    if _space(pointer) != "global":
+        emitter.trace.append(SharedUse(emitter.allocations_of(pointer), emitter.slot(), writes, kin=kin))
     elif orders or not emitter.kernel.explicit_layouts:
         roots = None if orders else emitter.origins[pointer]
         is_shared = not writes and gf2.redundant_bits(columns.thread, columns.register)
@@ -65,11 +74,11 @@ def _opcode(emitter: Emitter, op: ir.Load | ir.Store) -> tuple[str, str]:
     name, space = "ld" if isinstance(op, ir.Load) else "st", _space(op.pointer)
     if op.ordering:
         one_way = "acquire" if isinstance(op, ir.Load) else "release"
-        return f"{name}.{'relaxed' if op.ordering == 'relaxed' else one_way}.{op.scope}.{space}", ""
+        return f"{name}.{'relaxed' if op.ordering == 'relaxed' else one_way}.{_scope(emitter, op)}.{space}", ""
     if isinstance(op, ir.Load) and op.volatile:
         return f"ld.volatile.{space}", ""
-    if space == "shared":
-        return f"{name}.shared", ""
+    if space != "global":
+        return f"{name}.{space}", ""
     hint, policy = cache_policy(emitter, op.eviction)
     return f"{name}.global{op.cache or (hint and f'.L1::{op.eviction}')}{hint}", policy
 
@@ -151,9 +160,12 @@ def _atomic(emitter: Emitter, op: ir.Atomic | ir.AtomicCas) -> None:
     groups = _vectors(emitter, op.pointer, mask, columns, _widest_atomic(emitter, op))
     transfer = Transfer(bits, len(groups[0]))
     operation, is_used = _atomic_operation(emitter, op, transfer), bool(emitter.users[op.result])
-    only_reduces = not is_used and op.ordering in ("relaxed", "release") and not operation.startswith(("cas", "exch"))
-    opcode = f"{'red' if only_reduces else 'atom'}.{op.ordering}.{op.scope}.{_space(op.pointer)}.{operation}"
-    record_use(emitter, op.pointer, columns, writes=True, orders=op.ordering != "relaxed")
+    commutes = not is_used and not operation.startswith(("cas", "exch"))
+    only_reduces = commutes and op.ordering in ("relaxed", "release")
+    opcode = f"{'red' if only_reduces else 'atom'}.{op.ordering}.{_scope(emitter, op)}.{_space(op.pointer)}.{operation}"
+    record_use(
+        emitter, op.pointer, columns, writes=True, orders=op.ordering != "relaxed", kin=operation if commutes else None
+    )
     elements: list[Operand] = [0] * len(pointers)
     for group in groups:
         sources = ", ".join(vector(transfer.sources(code, [each[at] for at in group])) for each in operands)

@@ -63,7 +63,7 @@ def _where(emitter: Emitter, thread: Operand, predicate: Value | None) -> Operan
 @lowers(ir.MBarrierInit, ir.MBarrierInvalidate)
 def _initialize(emitter: Emitter, op: ir.MBarrierInit | ir.MBarrierInvalidate) -> None:
     code, allocations = emitter.code, emitter.allocations_of(op.barrier)
-    emitter.trace.append(SharedUse(allocations, emitter.slot(), writes=True, by_leader=True))
+    emitter.trace.append(SharedUse(allocations, emitter.slot(), writes=True, kin="leader"))
     place = code.address(barrier_address(emitter, op.barrier), 32)
     if isinstance(op, ir.MBarrierInvalidate):
         code.effect(f"mbarrier.inval.shared.b64 {place}", emitter.leader)

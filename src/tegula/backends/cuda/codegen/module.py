@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import tegula
 from tegula import ir
@@ -13,11 +12,11 @@ from tegula.backends.cuda.codegen.allocation import allocate
 from tegula.backends.cuda.codegen.barriers import insert_barriers
 from tegula.backends.cuda.codegen.buffers import allocation_for
 from tegula.backends.cuda.codegen.bulk_copies import wait_for_stores
-from tegula.backends.cuda.codegen.emitter import Emitter
+from tegula.backends.cuda.codegen.emitter import Emitter, Needs
 from tegula.backends.cuda.codegen.machine import SHARED_MEMORY
 from tegula.backends.cuda.codegen.parameters import load_parameters, parameter_type
 from tegula.backends.cuda.codegen.partitions import finish_workers, send_workers_away
-from tegula.backends.cuda.codegen.tensor_maps import MAP_BYTES
+from tegula.backends.cuda.codegen.tensor_maps import MAP_BYTES, prefetch_maps
 from tegula.backends.cuda.codegen.trace import resolve_waits
 from tegula.errors import Location, OutOfResources
 from tegula.layouts.conversion import ROOM_PER_WARP
@@ -26,6 +25,7 @@ from tegula.options import Options
 
 _PTX_VERSION = "8.7"
 _MOST_THREADS = 1024
+_LARGEST_CLUSTER = 16
 _SHARED_KIBIBYTES = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
 _TIGHT_ROOM_PER_WARP = 512
 _OWN_SOURCE = str(Path(tegula.__file__).parent / "language")
@@ -38,10 +38,10 @@ class Generated:
     text: str
     name: str
     threads: int
+    cluster_size: int
     shared_bytes: int
     parameter_types: list[str]
-    tensor_maps: list[dict[str, Any]]
-    global_scratch: int
+    needs: Needs
 
 
 def shared_memory_limit(capability: int) -> int:
@@ -54,12 +54,14 @@ def _emit(kernel: ir.Kernel, options: Options, capability: int, room_per_warp: i
     emitter = Emitter(kernel, options, capability, room_per_warp)
     emitter.code.location = kernel.location
     emitter.allocations = {op.result: allocation_for(op.result) for op in kernel.walk(ir.Allocate)}
+    prologue = emitter.slot()
     send_workers_away(emitter)
     load_parameters(emitter)
     emitter.run(kernel.body.ops)
     if any(use.queue == "stores" for use in resolve_waits(emitter.trace, {})):  # Shared memory must outlast them.
         wait_for_stores(emitter)
     finish_workers(emitter)
+    prologue.text = prefetch_maps(len(emitter.needs.tensor_maps))
     shared_bytes = allocate(emitter.trace, resolve_waits(emitter.trace, {}))
     has_proxy = next(kernel.walk((ir.BulkLoad, ir.BulkStore, ir.WarpgroupMma)), None) is not None
     insert_barriers(emitter.trace, emitter.partition.barrier, has_proxy)
@@ -99,8 +101,8 @@ def _text(emitter: Emitter, name: str) -> str:
     lines.append(f".reqntid {emitter.total_warps * WARP_SIZE}")
     if needs.registers:
         lines.append(f".maxnreg {needs.registers}")
-    if emitter.num_ctas > 1:
-        lines += [".explicitcluster", f".reqnctapercluster {emitter.num_ctas}, 1, 1"]
+    if emitter.cluster_size > 1:
+        lines += [".explicitcluster", f".reqnctapercluster {emitter.cluster_size}, 1, 1"]
     statements, files = _body(emitter)
     return "\n".join([*lines, "{", *statements, "}", *files, ""])
 
@@ -109,7 +111,7 @@ def _entry_name(name: str) -> str:
     """A name that PTX allows, and that is none of the module's own."""
     name = re.sub(r"[^A-Za-z0-9_]", "_", name)
     is_taken = re.fullmatch(
-        r"(shared|local)_memory|global_scratch|(parameter|tensor_map|string)_\d+|vprintf|WARP_SZ|_?|\d.*", name
+        r"(shared|local)_memory|global_scratch|arrivals|(parameter|tensor_map|string)_\d+|vprintf|WARP_SZ|_?|\d.*", name
     )
     return f"kernel_{name}" if is_taken else name
 
@@ -123,8 +125,9 @@ def generate_ptx(kernel: ir.Kernel, options: Options, capability: int) -> Genera
         raise OutOfResources(shared_bytes, limit, "shared memory")
     if (threads := emitter.total_warps * WARP_SIZE) > _MOST_THREADS:
         raise OutOfResources(threads, _MOST_THREADS, "threads")
-    if options.num_ctas > 1:
-        emitter.require_hopper("num_ctas above one")
-    name, needs = _entry_name(kernel.name), emitter.needs
-    types = [parameter_type(value) for value in kernel.body.arguments]
-    return Generated(_text(emitter, name), name, threads, shared_bytes, types, needs.tensor_maps, needs.global_scratch)
+    if emitter.cluster_size > 1:
+        emitter.require_hopper("a cluster")
+    if emitter.cluster_size > _LARGEST_CLUSTER:
+        raise OutOfResources(emitter.cluster_size, _LARGEST_CLUSTER, "blocks in a cluster")
+    name, types = _entry_name(kernel.name), [parameter_type(value) for value in kernel.body.arguments]
+    return Generated(_text(emitter, name), name, threads, emitter.cluster_size, shared_bytes, types, emitter.needs)

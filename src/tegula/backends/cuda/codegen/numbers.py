@@ -23,7 +23,7 @@ def constant_bits(value: float, dtype: DType) -> int:
         return integers.wrap(int(value), dtype.bits)
     if dtype is bf16:
         return struct.unpack("i", struct.pack("f", value))[0] >> 16
-    real, whole = {16: "eh", 32: "fi", 64: "dq"}[dtype.bits]
+    real, whole = {16: ("e", "h"), 32: ("f", "i"), 64: ("d", "q")}[dtype.bits]
     return struct.unpack(whole, struct.pack(real, value))[0]
 
 

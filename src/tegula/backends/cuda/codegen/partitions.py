@@ -244,7 +244,7 @@ def _captured(block: ir.Block) -> list[Value]:
 def _check(emitter: Emitter, op: ir.WarpSpecialize) -> None:
     if emitter.partition.first_warp or any(next(block.walk(ir.WarpSpecialize), None) for block in op.partitions):
         raise emitter.error("warp_specialize cannot be nested")
-    if any(next(block.walk(ir.ClusterBarrier), None) for block in op.partitions) and emitter.num_ctas > 1:
+    if any(next(block.walk(ir.ClusterBarrier), None) for block in op.partitions) and emitter.cluster_size > 1:
         raise emitter.error(
             "a cluster barrier cannot stand in a partition", hint="arrive on the other block's mbarrier"
         )
@@ -312,7 +312,7 @@ def _groups(emitter: Emitter, workers: list[Partition], budgets: dict[int, int])
 
 @lowers(ir.ClusterBarrier)
 def _cluster_barrier(emitter: Emitter, op: ir.ClusterBarrier) -> None:
-    if emitter.num_ctas == 1:
+    if emitter.cluster_size == 1:
         emitter.synchronize()
         return
     if staff := emitter.fact(_find_staff):

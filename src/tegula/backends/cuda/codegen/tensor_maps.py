@@ -6,7 +6,7 @@ from typing import Any
 
 from tegula import ir
 from tegula.backends.cuda.codegen import integers
-from tegula.backends.cuda.codegen.assembly import Operand
+from tegula.backends.cuda.codegen.assembly import Operand, scoped
 from tegula.backends.cuda.codegen.buffers import layout_of
 from tegula.backends.cuda.codegen.emitter import Emitter, lowers
 from tegula.backends.cuda.codegen.host import host_expression
@@ -55,6 +55,19 @@ def _host_map(emitter: Emitter, array: dict[str, Any], form: BulkFormat) -> Oper
         maps.append(wanted)
     parameter = emitter.code.compute("mov.b64", 64, f"tensor_map_{maps.index(wanted)}")
     return emitter.code.compute("cvta.param.u64", 64, parameter)
+
+
+def prefetch_maps(count: int) -> str:
+    """The first thread fetches the launcher's maps into the copy engine's cache, while the mbarriers are set up."""
+    statements = [".reg .b32 thread", ".reg .pred is_first", ".reg .b64 map", "mov.u32 thread, %tid.x"]
+    statements.append("setp.eq.u32 is_first, thread, 0")
+    for number in range(count):
+        statements += [
+            f"mov.b64 map, tensor_map_{number}",
+            "cvta.param.u64 map, map",
+            "@is_first prefetch.tensormap [map]",
+        ]
+    return scoped(statements) if count else ""
 
 
 def _fields(emitter: Emitter, op: ir.MakeDescriptor, form: BulkFormat) -> list[tuple[str, list[Operand]]]:

@@ -50,8 +50,8 @@ class SharedUse:
     through_proxy: bool = False
     """Whether TMA, `wgmma` or an mbarrier is behind it: those see plain writes only after a proxy fence."""
     queue: Queue | None = None
-    by_leader: bool = False
-    """Whether one thread, always the same, makes the access."""
+    kin: str | None = None
+    """Accesses of the same kin need no barrier between them: one thread makes them all, or they commute."""
 
 
 @dataclass(eq=False)

@@ -50,9 +50,10 @@ class _Matrix:
 
 def _check(emitter: Emitter, op: ir.WarpgroupMma, shapes: Product, columns: Columns) -> None:
     emitter.require_hopper("warpgroup_mma")
-    if not shapes.has_fragments(columns) or columns.warp[:2] != (16 * shapes.columns, 32 * shapes.columns):
+    is_large = shapes.rows >= 64 and shapes.columns >= 8
+    if not (is_large and shapes.has_fragments(columns) and columns.warp[:2] == (shapes.down(16), shapes.down(32))):
         raise emitter.error(
-            "warpgroup_mma needs at least 64 rows, and an accumulator in an NVMMADistributedLayout of version 3 with a "
+            "warpgroup_mma needs an accumulator of at least 64x8, in an NVMMADistributedLayout of version 3 with a "
             "multiple of four warps along the rows"
         )
     if shapes.depth * op.right.element.size < 32:
