@@ -21,6 +21,6 @@ from tegula.backends.cuda.codegen import (  # noqa: F401
     tensor_maps,
     warpgroup,
 )
-from tegula.backends.cuda.codegen.module import Generated, generate_ptx, shared_memory_limit
+from tegula.backends.cuda.codegen.module import Generated, generate_ptx
 
-__all__ = ["Generated", "generate_ptx", "shared_memory_limit"]
+__all__ = ["Generated", "generate_ptx"]

@@ -26,7 +26,6 @@ from tegula.options import Options
 _PTX_VERSION = "8.7"
 _MOST_THREADS = 1024
 _LARGEST_CLUSTER = 16
-_SHARED_KIBIBYTES = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
 _TIGHT_ROOM_PER_WARP = 512
 _OWN_SOURCE = str(Path(tegula.__file__).parent / "language")
 
@@ -42,11 +41,6 @@ class Generated:
     shared_bytes: int
     parameter_types: list[str]
     needs: Needs
-
-
-def shared_memory_limit(capability: int) -> int:
-    """The most that one block can have."""
-    return 1024 * _SHARED_KIBIBYTES.get(capability, 99)
 
 
 def _emit(kernel: ir.Kernel, options: Options, capability: int, room_per_warp: int) -> tuple[Emitter, int]:
@@ -116,13 +110,11 @@ def _entry_name(name: str) -> str:
     return f"kernel_{name}" if is_taken else name
 
 
-def generate_ptx(kernel: ir.Kernel, options: Options, capability: int) -> Generated:
-    """Ops that `support.keeps` refuses must be gone, and every buffer must have a layout."""
+def generate_ptx(kernel: ir.Kernel, options: Options, capability: int, room: int) -> Generated:
+    """Unsupported ops must be gone, and every buffer must have a layout. Shared memory is kept to `room` if it can."""
     emitter, shared_bytes = _emit(kernel, options, capability, ROOM_PER_WARP)
-    if shared_bytes > (limit := shared_memory_limit(capability)):  # Conversions can make do with less, in more rounds.
+    if shared_bytes > room:  # Conversions can make do with less, in more rounds.
         emitter, shared_bytes = _emit(kernel, options, capability, _TIGHT_ROOM_PER_WARP)
-    if shared_bytes > limit:
-        raise OutOfResources(shared_bytes, limit, "shared memory")
     if (threads := emitter.total_warps * WARP_SIZE) > _MOST_THREADS:
         raise OutOfResources(threads, _MOST_THREADS, "threads")
     if emitter.cluster_size > 1:
