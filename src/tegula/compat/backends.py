@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tegula.compat.driver import CpuDriver, CudaDriver, DriverBase
+from tegula.compat.internals import mangle_type
 from tegula.options import Options, Target
 from tegula.runtime import targets
 from tegula.runtime.launch_options import parse_options
@@ -23,6 +24,22 @@ class BaseBackend:
 
     def parse_options(self, options: Mapping[str, Any]) -> Options:
         return parse_options(options)
+
+    # PyTorch calls the rest on its way to `ASTSource.make_ir`, which needs nothing from them.
+
+    def load_dialects(self, context: object) -> None:
+        pass
+
+    def get_codegen_implementation(self, options: Options) -> dict[str, Any]:
+        return {}
+
+    def get_module_map(self) -> dict[str, Any]:
+        return {}
+
+
+def native_specialize_impl(backend: object, arg: Any, *flags: bool) -> tuple[Any, None]:
+    """An argument's type, and no fact about its value: what a kernel writes to does not depend on alignment."""
+    return mangle_type(arg), None
 
 
 class Backend(NamedTuple):

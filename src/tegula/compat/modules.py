@@ -25,9 +25,12 @@ SAME = {
 """These modules, and those below them, are the same objects under both names."""
 
 _LANGUAGE = "compat.core language language.extensions language.compile_time language.dtypes language.tracing"
-_COMPILER = "compat.backends runtime.compiled runtime.source compat.errors errors"
-_JIT = "runtime.jit runtime.wrappers runtime.parameters language.function compat.internals"
+_COMPILER = "compat.backends compat.mlir runtime.compiled runtime.source compat.errors errors"
+_JIT = "runtime.jit runtime.wrappers runtime.parameters language.function compat.internals compat.backends"
 GATHERED = {
+    "triton._flagtree_backend": "compat.flagtree",
+    "triton._C": "",
+    "triton._C.libtriton": "compat.mlir",
     "triton._utils": "compat.internals",
     "triton.backends": "compat.backends",
     "triton.backends.compiler": "compat.backends",

@@ -56,6 +56,10 @@ class LazyDict:
         return {**self.data, **self._more()}
 
 
+watchers: list[Callable[[CompiledKernel], None]] = []
+"""Each is told of every kernel that passes the front end."""
+
+
 class CompiledKernel:
     """`kernel[grid](*arguments)` launches it. Its `__dict__`, less `module`, is plain data that can be pickled."""
 
@@ -74,6 +78,8 @@ class CompiledKernel:
         self.function: int | None = None
         self._backend = backend
         self._unbuilt = [kernel]
+        for watcher in watchers:
+            watcher(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "artifact": self.artifact, "module": None, "function": None}
@@ -108,7 +114,7 @@ class CompiledKernel:
     def metadata(self) -> KernelMetadata:
         shared = self.artifact.metadata.get("shared", 0)
         options = {name: value for name, value in vars(self.options).items() if name in KernelMetadata._fields}
-        cluster = (self.options.num_ctas, 1, 1)
+        cluster = tuple(self.artifact.metadata.get("cluster_dims") or (self.options.num_ctas, 1, 1))
         return KernelMetadata(self.name, self.hash, self.target, shared, **options, cluster_dims=cluster)
 
     @property

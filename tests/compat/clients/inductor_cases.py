@@ -107,6 +107,18 @@ def doubled_sum(x, y, out, n, BLOCK: tl.constexpr):
     tl.store(out + i, 2 * (tl.load(x + i, i < n) + tl.load(y + i, i < n)), i < n)
 
 
+@pytest.mark.quick
+def test_pytorch_learns_which_arguments_a_kernel_writes():
+    from torch._higher_order_ops import triton_kernel_wrap
+
+    arguments = {"x": normal(4), "y": normal(4), "out": normal(4), "n": 4, "BLOCK": 4}
+    if hasattr(triton_kernel_wrap, "identify_accessed_tensors"):
+        accesses = triton_kernel_wrap.identify_accessed_tensors(doubled_sum, arguments, {})
+        assert [write.name for write in accesses.read_writes.writes] == ["out"]
+    else:
+        assert triton_kernel_wrap.identify_mutated_tensors(doubled_sum, arguments, {}) == ["out"]
+
+
 @pytest.mark.parametrize("is_tuned", [False, True])
 def test_a_user_s_kernel_inside_a_compiled_function(through_triton, is_tuned):
     tuned = triton.autotune([triton.Config({"BLOCK": 32}), triton.Config({"BLOCK": 64})], [])(doubled_sum)

@@ -100,7 +100,10 @@ class GpuExecutable(PtxExecutable):
         super().__init__(artifact, backend)
         self.wants_regions = bool(self.entry.disjoint)
         options = artifact.metadata["options"]
-        wanted = {_COOPERATIVE: options["launch_cooperative_grid"], _PROGRAMMATIC_SERIALIZATION: options["launch_pdl"]}
+        wanted = {
+            _COOPERATIVE: options["launch_cooperative_grid"] or self.entry.cooperative,
+            _PROGRAMMATIC_SERIALIZATION: options["launch_pdl"],
+        }
         self.launch_attributes = [struct.pack("<i4xi60x", name, 1) for name, is_on in wanted.items() if is_on]
         self._functions: dict[int, int] = {}  # By context.
         self._spare: list[_Parameters] = []

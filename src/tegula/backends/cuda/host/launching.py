@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from tegula import disk_cache, ir
 from tegula.backends import storage
 from tegula.backends.base import Artifact, Backend, Executable, Grid, Region
+from tegula.backends.cuda.hardware import gpu_hardware
 from tegula.backends.cuda.host import expressions, tensor_maps
 from tegula.errors import LaunchError
 from tegula.options import Options, Target
@@ -26,6 +27,7 @@ class PtxBackend(Backend):
     def __init__(self, capability: int) -> None:
         self.capability = capability
         self.target = Target("cuda", capability, 32)
+        self.hardware = gpu_hardware(capability)
 
     def compile(self, kernel: ir.Kernel, options: Options, speculate: bool = True) -> Artifact:
         from tegula.backends.cuda.backend import compile_to_ptx
@@ -54,6 +56,7 @@ class Entry(NamedTuple):
     cluster: int  # Blocks for each program.
     scratch: int  # Bytes of global memory for each block.
     resident: int  # If not 0, this many blocks on each multiprocessor share the grid, which is passed as parameters.
+    cooperative: bool  # Whether all blocks must run at once, because they meet at a barrier.
     origin: bool  # Whether a pointer follows the arguments: the base of tensor maps that index the address space.
     speculative: bool  # Whether general code can be compiled for the launches that fail what follows.
     conditions: list[expressions.Expression]
@@ -64,7 +67,7 @@ class Entry(NamedTuple):
 class PtxExecutable(Executable):
     def __init__(self, artifact: Artifact, backend: PtxBackend) -> None:
         self.artifact, self.backend = artifact, backend
-        facts = {"origin": False, **artifact.metadata, **artifact.metadata["entries"][0]}
+        facts = {**artifact.metadata, **artifact.metadata["entries"][0]}
         self.entry = Entry(*(facts[name] for name in Entry._fields))
         self.parameter_types: list[str] = facts["parameters"]
         self.argument_count = len(self.parameter_types) - self.entry.origin - 3 * bool(self.entry.resident)

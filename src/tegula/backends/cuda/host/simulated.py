@@ -14,6 +14,7 @@ from tegula import settings, simulator
 from tegula.backends.base import Artifact, Grid, Region
 from tegula.backends.cuda.host import scratch, tensor_maps
 from tegula.backends.cuda.host.launching import SLOT_BYTES, PtxBackend, PtxExecutable
+from tegula.errors import LaunchError
 
 
 @functools.cache
@@ -25,6 +26,10 @@ def _origin() -> int:
     """Real memory, so that it lies as near the arrays as it does on a GPU."""
     address = _origin_memory().ctypes.data
     return address + -address % scratch.ORIGIN_ALIGNMENT
+
+
+class _TrapError(simulator.TrapError, LaunchError):
+    """A failed assertion is a `LaunchError` on every target."""
 
 
 class SimulatorBackend(PtxBackend):
@@ -76,6 +81,8 @@ class SimulatedExecutable(PtxExecutable):
         except ValueError as error:
             raise settings.SettingError(f"TEGULA_SIMULATOR_SKIP: {error}") from None
         with self._running:
-            self.program.launch(
-                entry.name, blocks, entry.threads, entry.shared, parameters, memory, checks, entry.cluster
-            )
+            try:
+                shape = blocks, entry.threads, entry.shared
+                self.program.launch(entry.name, *shape, parameters, memory, checks, entry.cluster)
+            except simulator.TrapError as trap:
+                raise _TrapError(trap.message, trap.related, trap.hint) from None
