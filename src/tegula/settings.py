@@ -16,7 +16,18 @@ TRITON_VERSION = "3.6.0"
 RAW_ENVIRONMENT: Mapping[Any, Any] = getattr(os.environ, "_data", os.environ)
 _raw_key = functools.cache(os.fsencode if os.supports_bytes_environ else str)
 LAUNCH_VARIABLES = tuple(
-    map(_raw_key, ("TEGULA_TARGET", "TRITON_INTERPRET", "TEGULA_CHECK", "TEGULA_CPU", "TRITON_DEBUG"))
+    map(
+        _raw_key,
+        (
+            "TEGULA_TARGET",
+            "TRITON_INTERPRET",
+            "FLAGTREE_BACKEND",
+            "TEGULA_CHECK",
+            "TEGULA_CPU",
+            "TEGULA_DMA",
+            "TRITON_DEBUG",
+        ),
+    )
 )
 """The keys in `RAW_ENVIRONMENT` of the settings that choose which code a launch runs."""
 
@@ -49,7 +60,21 @@ def _names(name: str) -> tuple[str, ...]:
 
 def target() -> str | None:
     """Where kernels on host memory run."""
-    return _text("TEGULA_TARGET") or ("interpreter" if _flag("TRITON_INTERPRET") else None)
+    profile = None if vendor() in ("", "nvidia") else vendor()
+    return _text("TEGULA_TARGET") or ("interpreter" if _flag("TRITON_INTERPRET") else profile)
+
+
+def vendor() -> str:
+    """FlagTree's name for the vendor whose profile applies."""
+    return _text("FLAGTREE_BACKEND") or ""
+
+
+def dma(chosen: str | None = None) -> str:
+    """Which copies use the scratchpad target's DMA engine, unless the caller has `chosen`."""
+    text = chosen or _text("TEGULA_DMA") or "hinted"
+    if text not in ("hinted", "all"):
+        raise SettingError(f"{'dma' if chosen else 'TEGULA_DMA'} must be 'hinted' or 'all', but is {text!r}")
+    return text
 
 
 def cpu() -> str | None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tegula.backends.hardware import Hardware
 from tegula.ir import Kernel
 from tegula.options import Options, Target
 
@@ -46,6 +47,7 @@ class Backend(ABC):
 
     name: str  # What `TEGULA_TARGET` calls it.
     target: Target
+    hardware = Hardware(name="this target")  # Without limits, unless the back end says otherwise.
 
     @abstractmethod
     def fingerprint(self) -> str:

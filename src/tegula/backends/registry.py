@@ -17,6 +17,8 @@ _BUILT_IN = {
     "cuda": "tegula.backends.cuda.host.gpu:GpuBackend",
     "simulator": "tegula.backends.cuda.host.simulated:SimulatorBackend",
     "interpreter": "tegula.backends.interpreter:InterpreterBackend",
+    "scratchpad": "tegula.backends.scratchpad.backend:ScratchpadBackend",
+    "mthreads": "tegula.backends.profiles:MooreThreadsProfile",
 }
 _registered: dict[str, Callable[[], Backend]] = {}
 
@@ -40,12 +42,12 @@ def require(name: str) -> None:
 
 
 def get(name: str) -> Backend:
-    return _instance(name, settings.cpu())
+    return _instance(name, (settings.cpu(), settings.dma()))
 
 
 @functools.cache
-def _instance(name: str, processor: str | None) -> Backend:
-    """`processor` only keys the cache: a back end reads it once, when it is made."""
+def _instance(name: str, choices: tuple[str | None, ...]) -> Backend:
+    """`choices` only key the cache: a back end reads those settings once, when it is made."""
     require(name)
     if name in _registered:
         return _registered[name]()

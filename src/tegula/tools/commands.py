@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -43,12 +44,72 @@ def run(arguments: Annotated[list[str], typer.Argument(help="script.py ARGS, -m 
     run_python(arguments)
 
 
+@app.command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
+def explain(
+    arguments: Annotated[list[str], typer.Argument(help="script.py ARGS, or -m module ARGS")],
+    target: Annotated[str | None, typer.Option(help="Explain for this target, such as cuda or sm_80.")] = None,
+    output: Annotated[Path, typer.Option(help="The folder for the pages.")] = Path("tegula-explain"),
+) -> None:
+    """Run a program, and write a page that shows what the compiler did with each of its kernels."""
+    from tegula.tools.explain import explain_program
+
+    explain_program(arguments, target, output)
+
+
+@app.command()
+def layout(
+    text: Annotated[str, typer.Argument(help='Such as "BlockedLayout([1, 4], [4, 8], [4, 1], [1, 0])"')],
+    shape: Annotated[str | None, typer.Option(help="The tile's shape, such as 32,64.")] = None,
+    bits: Annotated[int | None, typer.Option(min=1, max=64, help="An element's width, for banks.")] = None,
+    svg: Annotated[Path | None, typer.Option(help="Write the drawing to this file.")] = None,
+) -> None:
+    """Draw which warp, lane and register, or which bank, holds each element."""
+    from tegula.tools.layout import show_layout
+
+    show_layout(text, shape, bits, svg)
+
+
 @app.command()
 def info() -> None:
     """List the targets, their features, and what each is missing."""
     from tegula.tools.info import report
 
     print(report())
+
+
+@app.command(name="compile")
+def compile_kernel(
+    kernel: Annotated[str, typer.Argument(help="file.py:name")],
+    signature: Annotated[str, typer.Option(help='A type or a constant for each parameter: "*fp32:16, i32, 1024".')],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The files' path, without .o or .h.")] = None,
+    name: Annotated[str | None, typer.Option(help="The C function's name, if not the kernel's.")] = None,
+    triple: Annotated[str | None, typer.Option(help="An LLVM target triple, if not the host's.")] = None,
+    cpu: Annotated[str | None, typer.Option(help="A processor or a feature set.")] = None,
+    features: Annotated[str | None, typer.Option(help='LLVM features, such as "+m,+f,+v".')] = None,
+    dma: Annotated[str | None, typer.Option(help="Which copies use DMA: hinted, or all.")] = None,
+    scratchpad_kib: Annotated[int, typer.Option(min=0, help="The scratchpad's size.")] = 1024,
+    num_stages: Annotated[int, typer.Option(help="1 turns double buffering off.")] = 2,
+    debug: Annotated[bool, typer.Option("--debug", help="Keep assertions.")] = False,
+) -> None:
+    """Write a kernel as an object file and a C header, for a machine with a scratchpad."""
+    from tegula.tools.compiling import compile_files
+
+    machine = {"triple": triple, "cpu": cpu, "features": features, "dma": dma}
+    try:
+        print(
+            compile_files(
+                kernel,
+                signature,
+                output=output,
+                name=name,
+                scratchpad_kib=scratchpad_kib,
+                num_stages=num_stages,
+                debug=debug,
+                **machine,
+            )
+        )
+    except (tegula.TritonError, OSError) as error:
+        raise SystemExit(f"tegula: {error}") from None
 
 
 @cache.callback(invoke_without_command=True)

@@ -17,6 +17,8 @@ _PACKAGES = ("numpy", "llvmlite", "ml_dtypes", "torch")
 _SUMMARIES = {
     "simulator": "runs the PTX for sm_90 on host memory, and finds races and stray accesses",
     "interpreter": "evaluates the IR with NumPy, and checks every access",
+    "scratchpad": "stages tiles in a scratchpad, and runs against a model of a DMA engine",
+    "mthreads": "runs on the host, and refuses what Moore Threads' hardware lacks",
 }
 
 
@@ -51,7 +53,7 @@ def _examine(name: str) -> tuple[str | None, list[str]]:
         if name == "cpu":
             threads = settings.num_threads() or settings.core_count()
             return None, [f"{backend.target.arch}, {threads} threads", f"features: {_cpu_features()}"]
-        return None, [_SUMMARIES.get(name) or backend.fingerprint()]
+        return None, [_SUMMARIES.get(name) or f"for {backend.hardware.name}", *backend.hardware.describe()]
     except TritonError as error:
         return str(error), []
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import llvmlite
@@ -17,10 +17,11 @@ from tegula.errors import TritonError
 @dataclass(frozen=True)
 class Processor:
     name: str
-    architecture: str  # "x86_64" or "aarch64".
+    architecture: str  # Such as "x86_64" or "aarch64".
     features: frozenset[str]  # In LLVM's spelling.
     llvm_name: str
     absent: frozenset[str] = frozenset()  # What `llvm_name` may imply but this machine lacks.
+    own_triple: str | None = None  # For code that is meant for another system.
 
     def has(self, *features: str) -> bool:
         return self.features.issuperset(features)
@@ -43,6 +44,8 @@ class Processor:
 
     @property
     def triple(self) -> str:
+        if self.own_triple:
+            return self.own_triple
         host_architecture, _, system = llvm.get_process_triple().partition("-")
         if _architecture(host_architecture) == self.architecture:
             return f"{host_architecture}-{system}"
@@ -129,6 +132,30 @@ def named_processor(name: str) -> Processor:
     raise TritonError(
         f"TEGULA_CPU is {name!r}, which is not a processor that tegula knows\n"
         f"hint: use native, a feature set ({known}) or a processor such as haswell, znver4 or neoverse-n1"
+    )
+
+
+def processor_for_triple(triple: str | None, cpu: str | None, features: str | None) -> Processor:
+    """A processor of any of LLVM's targets. `features`, such as "+v,-c", changes those that `cpu` has."""
+    triple = triple or llvm.get_process_triple()
+    llvm.initialize_all_targets()
+    try:
+        llvm.Target.from_triple(triple)
+    except RuntimeError:
+        raise TritonError(f"LLVM has no target {triple!r}\nhint: a triple is like riscv64-unknown-linux-gnu") from None
+    architecture = _architecture(triple.partition("-")[0])
+    if architecture in ("x86_64", "aarch64"):
+        base = named_processor(cpu or architecture)
+        if base.architecture != architecture:
+            raise TritonError(f"{cpu} is not a processor of {architecture}")
+    else:
+        usual = "m a f d c".split() if architecture.startswith("riscv") and not cpu else []  # noqa: SIM905
+        base = Processor(cpu or architecture, architecture, frozenset(usual), cpu or "")
+    changes = (features or "").replace(",", " ").split()
+    removed = frozenset(name[1:] for name in changes if name[0] == "-")
+    added = frozenset(name.lstrip("+") for name in changes if name[0] != "-")
+    return replace(
+        base, features=base.features - removed | added, absent=base.absent - added | removed, own_triple=triple
     )
 
 

@@ -116,7 +116,7 @@ class Function:
         self.module = module
         self.parameters = list(parameters)
         self.label = "start"
-        self._header = header
+        self.header = header
         self._allocas: list[str] = []
         self._lines: list[str | Phi] = ["start:"]
         self._count = 0
@@ -127,7 +127,7 @@ class Function:
 
     def __str__(self) -> str:
         return "\n".join(
-            [f"{self._header} {{", "entry:", *self._allocas, "  br label %start", *map(str, self._lines), "}"]
+            [f"{self.header} {{", "entry:", *self._allocas, "  br label %start", *map(str, self._lines), "}"]
         )
 
     # Raw text
@@ -370,6 +370,10 @@ class Module:
         values = [Operand(type if type[0] == "<" else type.split()[0], f"%{key}") for key, type in parameters.items()]
         self._functions[name] = Function(self, header, values)
         return self._functions[name]
+
+    def hide(self, function: str) -> None:
+        """Keep a function's name out of the object file's exports."""
+        self._functions[function].header = self._functions[function].header.replace("define", "define internal", 1)
 
     def declare(self, name: str, result: str, parameters: Sequence[str]) -> Operand:
         if name not in self._declarations:
