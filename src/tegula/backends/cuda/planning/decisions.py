@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tegula import ir
+from tegula.backends.cuda import hardware
 from tegula.ir import Block, Builder, Kernel, Op, Value
 from tegula.options import Options
 
 WARPGROUP = 4
 """Warps that issue a `wgmma`, or change their register count, together."""
 REGISTERS_PER_MULTIPROCESSOR = 65536
-_SHARED_KIB = {80: 163, 87: 163, 90: 227}
-_SMALLEST_SHARED_KIB = 99
 _LAUNCH_OPS = (ir.Constant, ir.Binary, ir.Compare, ir.Select, ir.Cast, ir.AddPointer)
 
 
@@ -58,7 +57,7 @@ class Plan:
     @property
     def shared_bytes(self) -> int:
         """The most shared memory that one block may have. The hardware keeps 1 KiB of each block's share."""
-        whole = (_SHARED_KIB.get(self.capability, _SMALLEST_SHARED_KIB) + 1) * 1024
+        whole = hardware.shared_bytes(self.capability) + 1024
         return whole // self.blocks_per_multiprocessor - 1024 - self.reserve
 
     def require_multiple(self, value: Value, factor: int) -> None:

@@ -14,17 +14,19 @@ from tegula.backends.cuda.planning.streams import Edits, find_streams, first_wri
 from tegula.ir import Block, Builder, DescriptorStore, DescriptorType, Kernel, Shape, Value
 from tegula.passes.alignment import VECTOR_BYTES, Alignments
 
-_WIDEST_SWIZZLE = 128
+_SLOT_ALIGNMENT = 128
+_NARROWEST_STRIP = 32  # Bytes of each row.
 
 
 def suits_tma(op: ir.DescriptorLoad | DescriptorStore, kernel: Kernel, plan: Plan, alignments: Alignments) -> bool:
     """TMA stores whole units of 16 bytes, even past the end of a row."""
     block, maker = op.descriptor.type, op.descriptor.producer
     size = block.element.size
-    if plan.capability < 90 or block.rank > 5 or block.shape[-1] * size < VECTOR_BYTES:
+    is_aligned = block.shape[-1] * size >= VECTOR_BYTES and block.count * size >= _SLOT_ALIGNMENT
+    if plan.capability < 90 or block.rank > 5 or not is_aligned:
         return False
-    if block.count * size < _WIDEST_SWIZZLE or isinstance(op, ir.DescriptorLoad):
-        return block.count * size >= _WIDEST_SWIZZLE  # Each slot of a ring must be aligned to this.
+    if isinstance(op, ir.DescriptorLoad):
+        return True
     assert isinstance(maker, ir.MakeDescriptor)
     width = maker.sizes[-1]
     if alignments[width].divisibility * size >= VECTOR_BYTES:
@@ -143,7 +145,7 @@ def _cut(store: DescriptorStore, room: int, builder: Builder) -> tuple[Value, li
     strips, maker = [store.value], store.descriptor.producer
     if byte_size(store.value) <= room or not isinstance(maker, ir.MakeDescriptor):
         return store.descriptor, strips
-    while 2 * byte_size(strips[0]) > room and strips[0].shape[-1] * strips[0].element.size > _WIDEST_SWIZZLE:
+    while 2 * byte_size(strips[0]) > room and strips[0].shape[-1] * strips[0].element.size > _NARROWEST_STRIP:
         strips = [half for strip in strips for half in _halves(strip, builder)]
     return builder.emit(replace(maker, block_shape=strips[0].shape)), strips
 
