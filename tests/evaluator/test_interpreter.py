@@ -1,5 +1,8 @@
 """What the interpreter adds to running a kernel: checked accesses, waiting programs and plain errors."""
 
+import linecache
+import sys
+
 import numpy as np
 import pytest
 
@@ -95,4 +98,39 @@ def test_printing(capsys):
 
 
 def test_every_op_has_a_meaning():
-    assert set(ir.OPS.values()) - blocks.EVALUATED_OPS == {ir.InlineAsm}, "only inline PTX is expanded first"
+    shared = {op for op in ir.OPS.values() if op.__module__.startswith("tegula.ir.")}
+    assert shared - blocks.EVALUATED_OPS == {ir.InlineAsm}, "only inline PTX is expanded first"
+
+
+def test_print_shows_whole_tiles(capsys):
+    @tegula.jit
+    def kernel(SIZE: tl.constexpr):
+        print("size", SIZE, "halves", (tl.arange(0, SIZE) / 2).to(tl.bfloat16), tl.program_id(0), sep=": ")
+
+    kernel[(1,)](4)
+    assert capsys.readouterr().out == "size: 4: halves: [0.  0.5 1.  1.5]: 0\n"
+
+
+@tegula.jit
+def paused(x, SIZE: tl.constexpr):
+    for step in range(2):
+        tile = tl.load(x + tl.arange(0, SIZE)) * step  # noqa: F841
+        breakpoint()
+
+
+def test_a_breakpoint_offers_the_kernels_variables_at_its_line(monkeypatch):
+    seen = []
+
+    def debugger():
+        frame = sys._getframe(1)
+        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()
+        seen.append((line, eval("tile.tolist(), int(step), SIZE, program_id", frame.f_globals, frame.f_locals)))
+
+    monkeypatch.setattr(sys, "breakpointhook", debugger)
+    paused[(1,)](np.array([3, 4], np.float32), 2)
+    assert seen == [("breakpoint()", ([0, 0], 0, 2, (0, 0, 0))), ("breakpoint()", ([3, 4], 1, 2, (0, 0, 0)))]
+
+
+def test_a_breakpoint_elsewhere_points_to_the_interpreter():
+    with tegula.target("cpu"), pytest.raises(tegula.CompilationError, match="TEGULA_TARGET=interpreter"):
+        paused[(1,)](np.zeros(2, np.float32), 2)

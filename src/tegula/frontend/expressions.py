@@ -12,6 +12,7 @@ from tegula.errors import CompilationError, UnsupportedLanguageConstruct
 from tegula.frontend.branches import CHOICE, branch, decide
 from tegula.frontend.calls import attribute, call
 from tegula.frontend.frame import Frame
+from tegula.frontend.inspection import is_interpreted, pause, show
 from tegula.frontend.loops import static_items
 from tegula.language import loops
 from tegula.language.arithmetic import logical_and, logical_or, truth
@@ -162,7 +163,12 @@ def _call(frame: Frame, node: ast.Call) -> Any:
         value = evaluate(frame, keyword.value)
         kwargs.update({keyword.arg: value} if keyword.arg else value)
     frame.point_at(node)
-    return call(function, args, kwargs)
+    if function is breakpoint:
+        return pause(frame.variables)
+    first_op = len(frame.builder.block.ops)
+    result = call(show if function is print and is_interpreted() and "hex" not in kwargs else function, args, kwargs)
+    frame.advise(node, first_op)
+    return result
 
 
 def _subscript(frame: Frame, node: ast.Subscript) -> Any:

@@ -58,6 +58,7 @@ from tegula.ir.ops.buffers import (
 from tegula.ir.ops.collective import Dot, Fold, Gather, Histogram, Reduce, Scan, Sort
 from tegula.ir.ops.control import For, If, While
 from tegula.ir.ops.cooperation import GridBarrier, RemoteAddress
+from tegula.ir.ops.inspection import Breakpoint, Show
 from tegula.ir.ops.memory import (
     Assert,
     Assume,
@@ -138,6 +139,7 @@ __all__ = [
     "BinaryKind",
     "Bitcast",
     "Block",
+    "Breakpoint",
     "Broadcast",
     "BufferAddress",
     "BufferIndex",
@@ -203,6 +205,7 @@ __all__ = [
     "Scan",
     "Select",
     "Shape",
+    "Show",
     "Sort",
     "Splat",
     "Split",

@@ -10,7 +10,7 @@ from tegula import ir
 from tegula.ir.evaluator.arithmetic import apply_binary
 from tegula.ir.evaluator.conversion import Array, round_to, storage_of
 from tegula.ir.evaluator.memory import Fault, Memory
-from tegula.ir.evaluator.printing import format_print
+from tegula.ir.evaluator.printing import as_seen, enter_debugger, format_print
 from tegula.ir.evaluator.state import Program, Rule
 from tegula.ir.types import DescriptorType, DType, Element
 
@@ -97,6 +97,16 @@ def _print(op: ir.Print, program: Program) -> None:
     print(format_print(program.place, op.prefix, tiles, op.hexadecimal), flush=True)
 
 
+def _show(op: ir.Show, program: Program) -> None:
+    tiles = [as_seen(program[value], value.element) for value in op.values]
+    print(*(f"{text}{tile!s}" for text, tile in zip(op.texts, [*tiles, ""])), sep="", end="", flush=True)
+
+
+def _pause(op: ir.Breakpoint, program: Program) -> None:
+    tiles = {name: as_seen(program[value], value.element) for name, value in zip(op.names, op.values)}
+    enter_debugger({"program_id": program.place, **dict(op.constants), **tiles}, op.location)
+
+
 ACCESS_RULES: dict[type[ir.Op], Rule] = {
     ir.ProgramId: lambda op, at: np.int32(at.place[op.axis]),
     ir.NumPrograms: lambda op, at: np.int32(at.grid[op.axis]),
@@ -113,4 +123,6 @@ ACCESS_RULES: dict[type[ir.Op], Rule] = {
     ir.Assume: lambda op, at: None,
     ir.Assert: _assert,
     ir.Print: _print,
+    ir.Show: _show,
+    ir.Breakpoint: _pause,
 }

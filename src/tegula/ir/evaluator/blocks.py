@@ -17,6 +17,7 @@ from tegula.ir.evaluator.accesses import ACCESS_RULES
 from tegula.ir.evaluator.arithmetic import LANE_RULES
 from tegula.ir.evaluator.buffers import BUFFER_RULES, wait_for_phase
 from tegula.ir.evaluator.conversion import Array
+from tegula.ir.evaluator.cooperation import meet
 from tegula.ir.evaluator.memory import Fault
 from tegula.ir.evaluator.state import Program, Rule, Task
 
@@ -128,5 +129,7 @@ _TASKS: dict[type[Op], Callable[[Any, Program], Task]] = {
     ir.While: _run_while,
     ir.WarpSpecialize: _run_partitions,
     ir.MBarrierWait: wait_for_phase,
+    ir.ClusterBarrier: meet,
+    ir.GridBarrier: meet,
 }
 EVALUATED_OPS = frozenset({*_PURE_RULES, *_PROGRAM_RULES, *_TASKS})

@@ -14,18 +14,14 @@ from tegula import ir
 from tegula.ir import Value
 from tegula.ir.evaluator.accesses import load
 from tegula.ir.evaluator.conversion import Array, storage_of
+from tegula.ir.evaluator.cooperation import find_neighbour, move_addresses
 from tegula.ir.evaluator.memory import Fault
 from tegula.ir.evaluator.state import Program, Rule, Task
 from tegula.ir.evaluator.tiles import multiply
 
 
 def _allocate(op: ir.Allocate, program: Program) -> Array:
-    if op not in program.buffers:
-        storage = np.empty(op.result.type.count * op.element.size, np.uint8)
-        program.buffers[op] = storage
-        program.memory.regions.append(("a local buffer", storage.ctypes.data, storage.size, True))
-    program.buffers[op].fill(0xFF)  # NaN or -1, so that a read before any write shows.
-    return program.buffers[op].view(storage_of(op.element)).reshape(op.shape)
+    return program.storage(op).view(storage_of(op.element)).reshape(op.shape)
 
 
 def release_buffers(program: Program) -> None:
@@ -70,8 +66,12 @@ def _initialize_barrier(op: ir.MBarrierInit, program: Program) -> None:
     program.barriers[program[op.barrier].ctypes.data] = _Barrier(op.count)
 
 
-def _find_barrier(barrier: Value, program: Program) -> _Barrier:
-    if (found := program.barriers.get(program[barrier].ctypes.data)) is None:
+def _find_barrier(barrier: Value, program: Program, rank: Value | None = None) -> _Barrier:
+    owner, address = program, program[barrier].ctypes.data
+    if rank is not None and program.cluster.size > 1:  # With `num_ctas`, one program stands for all the blocks.
+        owner = find_neighbour(program, int(program[rank]))
+        address = int(move_addresses(np.int64(address), program, owner))
+    if (found := owner.barriers.get(address)) is None:
         raise Fault("the mbarrier is not initialised")
     return found
 
@@ -84,7 +84,7 @@ def _signal(
 ) -> None:
     if not program.holds(op.predicate):
         return
-    barrier = _find_barrier(op.barrier, program)
+    barrier = _find_barrier(op.barrier, program, getattr(op, "block", None))
     barrier.arrivals += arrivals
     barrier.awaited_bytes += nbytes
     if barrier.arrivals >= barrier.count and not barrier.awaited_bytes:
@@ -128,7 +128,6 @@ _ONLY_ORDERING = (
     ir.BulkStoreWait,
     ir.ProxyFence,
     ir.WarpgroupTurn,
-    ir.ClusterBarrier,
 )
 
 BUFFER_RULES: dict[type[ir.Op], Rule] = {
@@ -152,6 +151,7 @@ BUFFER_RULES: dict[type[ir.Op], Rule] = {
     ir.BulkStore: _bulk_store,
     ir.WarpgroupMma: _multiply,
     ir.WarpgroupWait: lambda op, at: at[op.values[0]] if len(op.values) == 1 else at.gather(op.values),
-    ir.ClusterRank: lambda op, at: np.int32(0),
+    ir.ClusterRank: lambda op, at: np.int32(at.cluster.members.index(at)),
+    ir.RemoteAddress: lambda op, at: move_addresses(at[op.pointer], at, find_neighbour(at, int(at[op.rank]))),
     **dict.fromkeys(_ONLY_ORDERING, lambda op, at: None),
 }

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from math import prod
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from tegula.ir.evaluator.blocks import blame, run_block, take_turns
 from tegula.ir.evaluator.buffers import release_buffers
 from tegula.ir.evaluator.conversion import Array
 from tegula.ir.evaluator.memory import Memory, Region
-from tegula.ir.evaluator.state import Program, Task, Triple
+from tegula.ir.evaluator.state import Group, Program, Task, Triple
 from tegula.ir.types import DType, Element, PointerType, i64
 
 
@@ -19,13 +21,13 @@ def run_grid(kernel: ir.Kernel, grid: Triple, arguments: Sequence[float], region
     """Run a kernel that has no `InlineAsm` on the caller's memory, refusing accesses outside `regions`."""
     memory = Memory(regions, is_open=_invents_pointers(kernel))
     values = [_receive(number, value.element) for number, value in zip(arguments, kernel.body.arguments, strict=True)]
-    places = ((x, y, z) for z in range(grid[2]) for y in range(grid[1]) for x in range(grid[0]))
+    clusters = _make_clusters(grid, kernel.cluster_dims, memory)
     tasks: list[Task] = []
     with np.errstate(all="ignore"):
         while True:
             # Those that wait may be waiting for a program that has not started, so each round starts more.
-            starting = [place for _, place in zip(range(len(tasks) or 1), places)]
-            tasks += [_run_program(kernel, values, Program(place, grid, memory)) for place in starting]
+            starting = [program for cluster in islice(clusters, len(tasks) or 1) for program in cluster.members]
+            tasks += [_run_program(kernel, values, program) for program in starting]
             if not tasks:
                 return
             version = memory.version
@@ -33,9 +35,26 @@ def run_grid(kernel: ir.Kernel, grid: Triple, arguments: Sequence[float], region
                 raise blame(stuck_at, "deadlock: every program that is left waits, and none can change anything")
 
 
+def _make_clusters(grid: Triple, dims: Triple, memory: Memory) -> Iterator[Group]:
+    """`grid` counts clusters, while programs see a grid of programs."""
+    whole = grid[0] * dims[0], grid[1] * dims[1], grid[2] * dims[2]
+    launch = Group(prod(whole))
+    for x, y, z in _places(grid):
+        cluster = Group(prod(dims))
+        for i, j, k in _places(dims):
+            place = x * dims[0] + i, y * dims[1] + j, z * dims[2] + k
+            cluster.members.append(Program(place, whole, memory, cluster, launch))
+        yield cluster
+
+
+def _places(sides: Triple) -> Iterator[Triple]:
+    return ((x, y, z) for z in range(sides[2]) for y in range(sides[1]) for x in range(sides[0]))
+
+
 def _run_program(kernel: ir.Kernel, arguments: Sequence[Array], program: Program) -> Task:
     yield from run_block(kernel.body, arguments, program)
     release_buffers(program)
+    program.values.clear()  # It and its cluster refer to each other, which would keep its tiles for long.
 
 
 def _receive(number: float, element: Element) -> Array:

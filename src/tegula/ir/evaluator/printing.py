@@ -1,11 +1,13 @@
-"""The text that `Print` writes, for every target that runs on the host."""
+"""Shows tiles to people. `format_print` serves every target that runs on the host."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from tegula.errors import Location
 from tegula.ir.evaluator.conversion import Array, to_double
 from tegula.ir.types import DType, Element
 
@@ -27,3 +29,16 @@ def _format(number: Array, element: Element, hexadecimal: bool) -> str:
     if hexadecimal or not isinstance(element, DType):
         return f"0x{int(number.view(f'u{element.size}')):0{2 * element.size if hexadecimal else 1}x}"
     return f"{float(to_double(number, element)):f}" if element.is_float else str(int(number))
+
+
+def as_seen(values: Array, element: Element) -> Array:
+    """A tile as a person wants it: a copy, with narrow floats widened so that NumPy prints and sums them well."""
+    if isinstance(element, DType) and element.is_float and element.bits < 32:
+        return np.array(to_double(values, element), np.float32)[()]
+    return np.array(values)[()]
+
+
+def enter_debugger(variables: dict[str, Any], where: Location | None) -> None:
+    """Call `breakpoint()` from a frame that has the kernel's variables, and claims to be at its line."""
+    file, line = (where.file, where.line) if where else ("<kernel>", 1)
+    exec(compile("\n" * (line - 1) + "breakpoint()", file, "exec"), {"np": np}, variables)

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tegula.ir import Op, Value
+import numpy as np
+
+from tegula.ir import Allocate, Op, Value
 from tegula.ir.evaluator.memory import Memory
 
 Triple = tuple[int, int, int]
@@ -16,12 +18,23 @@ Task = Iterator[Op | None]
 
 
 @dataclass
+class Group:
+    """Programs that can meet at a barrier: a cluster, or a whole launch. Only a cluster lists its members."""
+
+    size: int
+    arrivals: int = 0
+    members: list[Program] = field(default_factory=list)
+
+
+@dataclass(eq=False)
 class Program:
     place: Triple
     grid: Triple
     memory: Memory
+    cluster: Group
+    launch: Group
     values: dict[Value | None, Any] = field(default_factory=lambda: {None: None})  # An absent operand reads as `None`.
-    buffers: dict[Op, Any] = field(default_factory=dict)  # By the op that allocates them.
+    buffers: dict[Allocate, Any] = field(default_factory=dict)  # As bytes, by the op that allocates them.
     barriers: dict[int, Any] = field(default_factory=dict)  # By address.
 
     def __getitem__(self, value: Value | None) -> Any:
@@ -32,6 +45,13 @@ class Program:
 
     def define(self, values: Sequence[Value], contents: Sequence[Any]) -> None:
         self.values.update(zip(values, contents, strict=True))
+
+    def storage(self, op: Allocate) -> Any:
+        """A buffer's bytes. They start as NaN or -1, so that a read before any write shows."""
+        if op not in self.buffers:
+            made = self.buffers[op] = np.full(op.result.type.count * op.element.size, 0xFF, np.uint8)
+            self.memory.regions.append(("a local buffer", made.ctypes.data, made.size, True))
+        return self.buffers[op]
 
     def holds(self, predicate: Value | None) -> bool:
         return predicate is None or bool(self.values[predicate])
