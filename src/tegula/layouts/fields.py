@@ -108,6 +108,15 @@ class NamedLayout:
         name = type(self).__name__.removesuffix("Layout")
         return f"{name}_{re.sub(', ', 'x', text)}_"
 
+    def _repr_svg_(self) -> str | None:
+        """How a notebook shows it."""
+        from tegula.layouts.drawing import draw
+
+        try:
+            return draw(self).as_svg()
+        except LayoutError:
+            return None
+
     def __str__(self) -> str:
         arguments = self._arguments()
         if isinstance(self, ClusterSplit) and not self.cga_layout:

@@ -43,7 +43,7 @@ class KernelMetadata(NamedTuple):
     launch_cooperative_grid: bool
     launch_pdl: bool
     debug: bool
-    cluster_dims: tuple[int, int, int]
+    cluster_dims: tuple[int, ...]
 
 
 class LazyDict:
@@ -193,7 +193,7 @@ class CompiledKernel:
     def launch_metadata(self, grid: Grid, stream: int, *values: Any) -> LazyDict | None:
         if not (knobs.runtime.launch_enter_hook or knobs.runtime.launch_exit_hook):
             return None
-        describe = getattr(self.src.fn, "launch_metadata", None) or (lambda *_: {})
+        describe: Callable[..., Any] = getattr(self.src.fn, "launch_metadata", None) or (lambda *_: {})
         data = {"name": self.name, "function": self.function, "stream": stream}
         return LazyDict(data, lambda: describe(grid, self.metadata, dict(zip(self.src.arguments, values))))
 

@@ -1,0 +1,99 @@
+"""Layouts as coloured grids: which warp, lane and register, or which bank, holds each element."""
+
+from __future__ import annotations
+
+import colorsys
+from collections.abc import Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+from tegula.layouts import gf2
+from tegula.layouts.distributed import BlockedLayout
+from tegula.layouts.linear import WARP_SIZE, DistributedLayout, LayoutError, SharedLayout
+
+MOST_CELLS = 1 << 15
+BANKS, BANK_BYTES = 32, 4
+_CELL_HEIGHT, _CHARACTER_WIDTH, _MARGIN = 18, 6.2, 30
+
+
+class Cell(NamedTuple):
+    label: str
+    colour: str
+    detail: str
+
+
+class Drawing(NamedTuple):
+    """The last axis runs across, and all the others down."""
+
+    legend: str
+    rows: list[list[Cell]]
+
+    def as_svg(self) -> str:
+        longest = max(len(cell.label) for row in self.rows for cell in row)
+        width, top = round(max(longest, 3) * _CHARACTER_WIDTH) + 6, 2 * _CELL_HEIGHT + 4
+        across = max(_MARGIN + width * len(self.rows[0]), round(len(self.legend) * _CHARACTER_WIDTH)) + 8
+        parts = [
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{across}" height="{top + _CELL_HEIGHT * len(self.rows) + 4}"'
+            ' font-family="monospace" font-size="10" text-anchor="middle">',
+            f'<rect width="100%" height="100%" fill="white"/><text x="4" y="14" text-anchor="start">{self.legend}</text>',
+        ]
+        for column in range(len(self.rows[0])):
+            parts.append(f'<text x="{_MARGIN + column * width + width // 2}" y="{top - 5}" fill="#666">{column}</text>')
+        for number, row in enumerate(self.rows):
+            y = top + number * _CELL_HEIGHT
+            parts.append(f'<text x="{_MARGIN // 2}" y="{y + 12}" fill="#666">{number}</text>')
+            parts += [
+                f'<g transform="translate({_MARGIN + column * width} {y})"><title>{cell.detail}</title>'
+                f'<rect width="{width - 1}" height="{_CELL_HEIGHT - 1}" fill="{cell.colour}"/>'
+                f'<text x="{width // 2}" y="12">{cell.label}</text></g>'
+                for column, cell in enumerate(row)
+            ]
+        return "\n".join([*parts, "</svg>\n"])
+
+
+def draw(named: Any, shape: Sequence[int] | None = None, element_bits: int | None = None) -> Drawing:
+    """A named layout over `shape`, or over one that shows its pattern."""
+    layout = named.linear(shape or _telling_shape(named))
+    element_bits = element_bits or getattr(named, "element_bitwidth", 16)
+    if prod(layout.shape) > MOST_CELLS:
+        raise LayoutError(f"a drawing has at most {MOST_CELLS} elements, and {list(layout.shape)} has more")
+    legend, cells = _registers(layout) if isinstance(layout, DistributedLayout) else _banks(layout, element_bits)
+    columns = layout.shape[-1] if layout.shape else 1
+    return Drawing(legend, [cells[first : first + columns] for first in range(0, len(cells), columns)])
+
+
+def _telling_shape(named: Any) -> Sequence[int]:
+    if isinstance(named, BlockedLayout):
+        return [prod(counts) for counts in zip(named.size_per_thread, named.threads_per_warp, named.warps_per_cta)]
+    return getattr(named, "shape", None) or [*[1] * (named.rank - 2), *[64] * min(named.rank, 2)]
+
+
+def _colour(hue: float, is_dark: bool) -> str:
+    return "#" + "".join(
+        f"{round(255 * part):02x}" for part in colorsys.hls_to_rgb(hue % 1, 0.74 if is_dark else 0.86, 0.7)
+    )
+
+
+def _registers(layout: DistributedLayout) -> tuple[str, list[Cell]]:
+    """Each warp has a hue, and neighbouring lanes differ in shade. Of an element's copies, the first is drawn."""
+    columns = layout.columns
+    if not layout.covers_shape():
+        raise LayoutError(f"the layout leaves elements of {list(layout.shape)} in no register")
+    holders, count = gf2.Span(columns.register + columns.thread), prod(layout.shape)
+    copies = (1 << len(columns.register + columns.thread)) // count
+    cells = []
+    for holder in gf2.table([holders.solve(unit) for unit in gf2.units(gf2.log2(count))]):
+        thread, register = divmod(holder, layout.num_registers)
+        warp, lane = divmod(thread, WARP_SIZE)
+        colour = _colour(0.58 + warp * 0.382, lane.bit_count() % 2 == 1)
+        cells.append(Cell(f"{warp}.{lane}.{register}", colour, f"warp {warp}, lane {lane}, register {register}"))
+    return "warp.lane.register" + f"; the first of {copies} copies of each element" * (copies > 1), cells
+
+
+def _banks(layout: SharedLayout, element_bits: int) -> tuple[str, list[Cell]]:
+    cells = []
+    for offset in gf2.table(layout.inverse):
+        byte = layout.padded(offset % (1 << len(layout.offset))) * element_bits // 8
+        bank = byte // BANK_BYTES % BANKS
+        cells.append(Cell(str(bank), _colour(bank // 4 * 0.382, bank % 2 == 1), f"byte {byte}, bank {bank}"))
+    return f"bank, for elements of {element_bits} bits", cells

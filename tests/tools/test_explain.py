@@ -1,0 +1,114 @@
+"""The pages of `tegula explain`."""
+
+import html
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """\
+import sys
+
+import numpy as np
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def shuffle(x, ids, out, stride):
+    i = tl.arange(0, 32)
+    tile = tl.load(x + i[:, None] * 32 + i[None, :])  # </script><img src=x onerror="document.title = 'run'">
+    column = tl.load(x + i * stride)
+    picked = tl.load(x + tl.load(ids + i))
+    tl.store(out + i[:, None] * 32 + i[None, :], tl.trans(tile) + column * picked)
+
+
+x, out = np.ones((2, 1024), np.float32)
+for stride in map(int, sys.argv[1:]):
+    shuffle[(1,)](x, np.arange(32), out, stride)
+print(out.sum())
+"""
+
+
+def explain(folder, *arguments):
+    (folder / "größe.py").write_text(SCRIPT, encoding="utf-8")
+    command = [sys.executable, "-m", "tegula", "explain", "--output", "pages", *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def pages(tmp_path_factory):
+    found = {}
+    for name, options in {"cpu": [], "cuda": ["--target", "cuda"]}.items():
+        folder = tmp_path_factory.mktemp(name)
+        done = explain(folder, *options, "größe.py", "3", "1")
+        assert (done.returncode, done.stdout) == (0, "2048.0\n"), done.stderr
+        assert sorted(path.name for path in (folder / "pages").iterdir()) == ["shuffle-2.html", "shuffle.html"]
+        found[name] = (folder / "pages/shuffle.html").read_text(encoding="utf-8")
+    return found
+
+
+def plain(markup):
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", markup)).split())
+
+
+def rows(page):
+    return [plain(row) for row in re.findall("<tr.*?</tr>", page)]
+
+
+def test_each_access_is_classified_with_its_reason(pages):
+    assert rows(pages["cpu"]) == [
+        "11 load f32[32, 32] contiguous axis 1 steps by 1; axis 0 steps by 32",
+        "12 load f32[32] strided axis 0 steps by stride",
+        "13 load i64[32] contiguous axis 0 steps by 1",
+        "13 load f32[32] gathered axis 0 follows tl.load(ids + i)",
+        "14 store f32[32, 32] contiguous axis 1 steps by 1; axis 0 steps by 32",
+    ]
+
+
+def test_a_page_for_the_gpu_needs_no_gpu(pages):
+    assert "a thread can move 16 bytes at once" in rows(pages["cuda"])[0]
+    assert any("convert layout f32[32, 32] shared memory" in row for row in rows(pages["cuda"]))
+    assert re.search(r"sm_90 threads 128 shared memory [\d,]+ bytes registers", plain(pages["cuda"]))
+
+
+@pytest.mark.parametrize(("name", "instruction"), [("cpu", r"v?(mul|fmadd|fmul|fmla)"), ("cuda", r"ld\.global")])
+def test_final_code_is_tied_to_source_lines(pages, name, instruction):
+    final = pages[name].rpartition('class="listing"')[2]
+    assert re.search(rf'<p data-from="\d+">\s*{instruction}', final)
+
+
+def test_a_page_stands_alone_and_escapes_the_source(pages):
+    assert "&lt;/script&gt;&lt;img" in pages["cpu"]
+    assert not re.search(r"<img|<link|<script src|https?://", pages["cpu"])
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_a_click_on_a_line_lights_up_what_came_from_it(pages, tmp_path):
+    probe = """<script>
+        [...document.querySelectorAll("#source p")].find(p => p.textContent.includes("column =")).click();
+        const lit = () => [...document.querySelectorAll("#stages :not([hidden]) > .lit")].map(p => p.textContent).join();
+        const final = lit();
+        document.querySelector("button").click();
+        document.body.textContent = [document.title, final, lit()].join(" | ");
+    </script>"""
+    (path := tmp_path / "page.html").write_text(pages["cuda"] + probe, encoding="utf-8")
+    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--no-first-run"]
+    command = ["chromium", *flags, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", path.as_uri()]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    title, ptx, ir = plain(dom.partition("<body>")[2]).split(" | ")
+    assert title == "shuffle: tegula explain"
+    assert "ld.global" in ptx
+    assert "st.global" not in ptx
+    assert ir.count("= load") == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"), [(["absent.py"], "no file absent.py"), (["--target", "tpu", "größe.py"], "no target")]
+)
+def test_mistakes_get_one_line(tmp_path, arguments, complaint):
+    done = explain(tmp_path, *arguments)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert complaint in done.stderr
