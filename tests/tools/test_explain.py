@@ -89,7 +89,8 @@ def test_a_page_stands_alone_and_escapes_the_source(pages):
 def test_a_click_on_a_line_lights_up_what_came_from_it(pages, tmp_path):
     probe = """<script>
         [...document.querySelectorAll("#source p")].find(p => p.textContent.includes("column =")).click();
-        const lit = () => [...document.querySelectorAll("#stages :not([hidden]) > .lit")].map(p => p.textContent).join();
+        const rows = () => [...document.querySelectorAll("#stages :not([hidden]) > .lit")];
+        const lit = () => rows().map(p => p.textContent).join();
         const final = lit();
         document.querySelector("button").click();
         document.body.textContent = [document.title, final, lit()].join(" | ");

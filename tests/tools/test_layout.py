@@ -49,7 +49,8 @@ def test_swizzling_moves_a_column_across_the_banks():
 
 
 def test_svg_has_a_described_cell_for_each_element(tmp_path):
-    assert run(BLOCKED, "--shape", "8x32", "--svg", str(path := tmp_path / "layout.svg")).exit_code == 0
+    path = tmp_path / "layout.svg"
+    assert run(BLOCKED, "--shape", "8x32", "--svg", str(path)).exit_code == 0
     titles = [title.text for title in ElementTree.parse(path).findall(".//{*}title")]
     assert (len(titles), titles[-1]) == (256, "warp 1, lane 31, register 3")
 

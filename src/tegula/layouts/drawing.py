@@ -32,10 +32,12 @@ class Drawing(NamedTuple):
         longest = max(len(cell.label) for row in self.rows for cell in row)
         width, top = round(max(longest, 3) * _CHARACTER_WIDTH) + 6, 2 * _CELL_HEIGHT + 4
         across = max(_MARGIN + width * len(self.rows[0]), round(len(self.legend) * _CHARACTER_WIDTH)) + 8
+        down = top + _CELL_HEIGHT * len(self.rows) + 4
         parts = [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{across}" height="{top + _CELL_HEIGHT * len(self.rows) + 4}"'
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{across}" height="{down}"'
             ' font-family="monospace" font-size="10" text-anchor="middle">',
-            f'<rect width="100%" height="100%" fill="white"/><text x="4" y="14" text-anchor="start">{self.legend}</text>',
+            '<rect width="100%" height="100%" fill="white"/>',
+            f'<text x="4" y="14" text-anchor="start">{self.legend}</text>',
         ]
         for column in range(len(self.rows[0])):
             parts.append(f'<text x="{_MARGIN + column * width + width // 2}" y="{top - 5}" fill="#666">{column}</text>')

@@ -27,7 +27,8 @@ def instrument(kernel: ir.Kernel) -> dict[str, Any]:
 
 
 def _describe_site(site: Site) -> dict[str, Any]:
-    where, lines = site.location, []
+    where = site.location
+    lines: list[str] = []
     while where:
         lines += [f"{where}: called from here", where.excerpt()] if lines else [f"{where}", where.excerpt()]
         where = where.caller

@@ -11,12 +11,19 @@ from tegula.layouts import LayoutError, NamedDistributedLayout, NamedSharedLayou
 LONGEST_TEXT = 4000
 LARGEST_NUMBER = 1 << 20
 
-_CLASSES = {
-    name: getattr(layouts, name)
-    for name in (
-        "BlockedLayout SliceLayout DistributedLinearLayout NVMMADistributedLayout DotOperandLayout "
-        "SwizzledSharedLayout NVMMASharedLayout PaddedSharedLayout SharedLinearLayout"
-    ).split()
+_CLASSES: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (
+        layouts.BlockedLayout,
+        layouts.SliceLayout,
+        layouts.DistributedLinearLayout,
+        layouts.NVMMADistributedLayout,
+        layouts.DotOperandLayout,
+        layouts.SwizzledSharedLayout,
+        layouts.NVMMASharedLayout,
+        layouts.PaddedSharedLayout,
+        layouts.SharedLinearLayout,
+    )
 }
 
 

@@ -26,7 +26,8 @@ def assemble_with_lines(text: str, processor: Processor) -> str:
         return node(f'!DIFile(filename: "{escaped}", directory: "")')
 
     unit = node(f"distinct !DICompileUnit(language: DW_LANG_C, file: {file('kernel')}, emissionKind: LineTablesOnly)")
-    lines, function, location = [], "", ""
+    lines: list[str] = []
+    function = location = ""
     for line in text.splitlines():
         if line.startswith("define "):
             traits = f"type: !1, spFlags: DISPFlagDefinition, unit: {unit}"

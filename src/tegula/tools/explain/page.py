@@ -72,7 +72,8 @@ class _Page:
 
     def _stages(self) -> tuple[str, str]:
         """A pass that changed nothing shares the listing before it."""
-        buttons, listings = [], []
+        buttons: list[str] = []
+        listings: list[str] = []
         shown: list[Line] | None = None
         longest = max((stage.seconds for stage in self.record.stages), default=0) or 1
         for name, seconds, lines in self.record.stages:
