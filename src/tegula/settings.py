@@ -15,20 +15,8 @@ TRITON_VERSION = "3.6.0"
 # `os.environ` takes half a microsecond to say that a name is missing; the dictionary behind it is twenty times faster.
 RAW_ENVIRONMENT: Mapping[Any, Any] = getattr(os.environ, "_data", os.environ)
 _raw_key = functools.cache(os.fsencode if os.supports_bytes_environ else str)
-LAUNCH_VARIABLES = tuple(
-    map(
-        _raw_key,
-        (
-            "TEGULA_TARGET",
-            "TRITON_INTERPRET",
-            "FLAGTREE_BACKEND",
-            "TEGULA_CHECK",
-            "TEGULA_CPU",
-            "TEGULA_DMA",
-            "TRITON_DEBUG",
-        ),
-    )
-)
+_LAUNCH_NAMES = "TEGULA_TARGET TRITON_INTERPRET FLAGTREE_BACKEND TEGULA_CHECK TEGULA_CPU TEGULA_DMA TRITON_DEBUG"
+LAUNCH_VARIABLES = tuple(map(_raw_key, _LAUNCH_NAMES.split()))
 """The keys in `RAW_ENVIRONMENT` of the settings that choose which code a launch runs."""
 
 

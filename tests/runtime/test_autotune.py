@@ -185,6 +185,13 @@ def test_winners_are_kept_on_disk_unless_refused(cache_folder):
     assert timer.calls == 5
 
 
+def test_a_first_launch_zeroes_whether_or_not_the_winner_was_on_disk(cache_folder):
+    for _ in range(2):
+        total = np.full(1, 77, np.int32)
+        tuned()[grid](np.ones(5, np.int32), total, 5)
+        assert total[0] == 5
+
+
 def test_a_record_of_format_1_still_opens(cache_folder, monkeypatch):
     """Its name holds a digest of `update`'s source, so neither may change."""
     monkeypatch.setattr(timing.Place, "describe", lambda place: "a machine")

@@ -13,6 +13,7 @@ from tegula.ir.types import DTYPES
 HOST = -1
 Device = int | None  # `HOST`, a GPU's index, or `None` for an object that does not say.
 Pointer = tuple[int, str, Device, bool]  # The address, the element's name in signatures, the device, and writability.
+Reader = Callable[[Any], Pointer]
 
 _FLOAT_NAMES = {"f8e4nv": "fp8e4nv", "f8e5": "fp8e5", "f8e4b8": "fp8e4b8", "f8e5b16": "fp8e5b16", "f8e4b15": "fp8e4b15"}
 _SIGNATURE_NAMES = {**_FLOAT_NAMES, "f16": "fp16", "f32": "fp32", "f64": "fp64", "i1": "u1"}
@@ -68,9 +69,11 @@ def is_array(value: object) -> bool:
     return hasattr(value, "data_ptr") or hasattr(value, "__dlpack__") or _has_cuda_interface(value)
 
 
-@functools.lru_cache(256)
-def reader_for(kind: type) -> Callable[[Any], Pointer]:
-    """How to read arrays of one class."""
+def read(value: Any) -> Pointer:
+    return reader_for(type(value))(value)
+
+
+def _find_reader(kind: type) -> Reader:
     if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
         return _read_tensor
     if issubclass(kind, getattr(sys.modules.get("numpy"), "ndarray", ())):
@@ -78,8 +81,11 @@ def reader_for(kind: type) -> Callable[[Any], Pointer]:
     return _read_foreign
 
 
+reader_for: Callable[[type], Reader] = functools.lru_cache(256)(_find_reader)
+
+
 def device_of(value: Any) -> Device:
-    """Like a reader, but quicker, and `None` for what is no array."""
+    """Like `read`, but quicker, and `None` for what is no array."""
     reader = reader_for(type(value))
     if reader is _read_foreign:
         return reader(value)[2] if is_array(value) else None
@@ -110,7 +116,7 @@ def _read_foreign(value: Any) -> Pointer:
         inner = _unwrap(value)
         if inner is None:
             return value.data_ptr(), element_name(value.dtype), _named_device(getattr(value, "device", None)), True
-        _, _, device, writable = reader_for(type(inner))(inner)
+        _, _, device, writable = read(inner)
         return value.data_ptr(), element_name(value.dtype), device, writable
     array = strided(value)
     _check_strides(array.shape, array.strides, ELEMENT_SIZES[array.element])
@@ -153,11 +159,11 @@ def packed_strides(shape: Sequence[int], element_size: int) -> list[int]:
 
 
 def strided(value: Any) -> Strided:
-    """The shape and strides too. This is slower than a reader."""
+    """The shape and strides too. This is slower than `read`."""
     if _is_ndarray(value):
         return Strided(*_read_ndarray(value), value.shape, value.strides)
     if hasattr(value, "data_ptr"):
-        pointer = reader_for(type(value))(value)
+        pointer = read(value)
         return Strided(*pointer, value.shape, [stride * ELEMENT_SIZES[pointer[1]] for stride in value.stride()])
     if not _has_cuda_interface(value):
         from tegula.runtime.dlpack import read_dlpack

@@ -125,12 +125,13 @@ class Autotuner(KernelInterface[Any]):
             self.nargs = dict(zip(self.arg_names, args))
             try:
                 candidates = self.prune_configs(kwargs)
-                if len(candidates) == 1:
-                    best = candidates[0]
-                elif kwargs.get("warmup"):
-                    return candidates[0]  # The arguments may be mocks, so nothing can be timed.
-                else:
+                best = candidates[0]
+                if kwargs.get("warmup"):
+                    return best  # The arguments may be mocks, so nothing can be timed.
+                if len(candidates) > 1:
                     best = self._recall_or_measure(key, candidates, args, kwargs)
+                # Even if nothing ran, so that a result does not depend on what the disk cache holds.
+                self.pre_hook({**self.nargs, **self._with_config(kwargs, best)}, reset_only=True)
             finally:
                 self.nargs = None
             self.cache[key] = best
@@ -149,7 +150,6 @@ class Autotuner(KernelInterface[Any]):
             timings = self._measure(candidates, args, kwargs)
             self.bench_time = time.perf_counter() - started
             best = min(timings, key=timings.__getitem__)
-            self.pre_hook({**self.nargs, **self._with_config(kwargs, best)}, reset_only=True)
             if timings[best][0] < math.inf and record:
                 record.store(timings)
             if knobs.autotuning.print:

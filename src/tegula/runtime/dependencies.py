@@ -76,7 +76,8 @@ def _is_ours(value: object) -> bool:
 
 def _outer_names(function: TileFunction) -> Iterator[Binding]:
     """The globals and closure variables that the body reads, and the attributes it reads of modules among them."""
-    local, chains = set(function.arg_names), {}
+    local = set(function.arg_names)
+    chains: dict[tuple[str, ...], None] = {}
     for node in ast.walk(function.parse()):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             local.add(node.id)

@@ -47,7 +47,7 @@ def _host_view(array: arrays.Strided) -> Any:
 
     size = arrays.ELEMENT_SIZES[array.element]
     last = sum(max(0, extent - 1) * stride for extent, stride in zip(array.shape, array.strides))
-    memory = (ctypes.c_char * (last + size)).from_address(array.address)
+    memory = memoryview((ctypes.c_char * (last + size)).from_address(array.address))
     return np.ndarray(tuple(array.shape), f"u{size}", memory, strides=tuple(array.strides))
 
 

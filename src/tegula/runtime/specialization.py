@@ -40,7 +40,7 @@ class Launch:
         self.read_only: list[tuple[str, int]] = []  # Names, and positions in `values`.
 
     def add_array(self, name: str, array: Any) -> tuple[int, str]:
-        address, element, device, writable = arrays.reader_for(type(array))(array)
+        address, element, device, writable = arrays.read(array)
         if address % ELEMENT_SIZES[element]:
             raise RefusedError(f"is misaligned: {address:#x} is not a multiple of its {element} elements' size")
         if not writable:
@@ -143,7 +143,7 @@ def _constant(value: Any, parameter: KernelParam, launch: Launch) -> Form:
     return "constant", constant_key(value)
 
 
-def constant_key(value: Any) -> Hashable:
+def constant_key(value: Any) -> Any:
     """Equal only for constants that compile alike, which 1, 1.0 and True do not, nor 0.0 and -0.0."""
     kind = type(value)
     if kind is int or value is None or kind is str:

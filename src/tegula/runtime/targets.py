@@ -76,7 +76,7 @@ def common_device(kernel: str, devices: set[Device], named_arrays: Sequence[tupl
         return next(iter(devices))  # type: ignore[return-value]
     places: dict[int, str] = {}
     for name, array in named_arrays:
-        address, _, device, _ = arrays.reader_for(type(array))(array)
+        address, _, device, _ = arrays.read(array)
         if device is None and address:
             device = driver.device_of(address) if driver.device_count() and driver.is_on_gpu(address) else HOST
         reachable = device == HOST and arrays.is_torch_tensor(array) and (not address or array.is_pinned())

@@ -64,7 +64,7 @@ def _address_and_element(base: Any) -> tuple[int, str]:
     try:
         if not arrays.is_array(base):
             raise arrays.RefusedError(f"is a {type(base).__name__}, not an array")
-        return arrays.reader_for(type(base))(base)[:2]
+        return arrays.read(base)[:2]
     except arrays.RefusedError as error:
         raise DescriptorError(f"a tensor descriptor's base {error}") from None
 
@@ -89,7 +89,7 @@ class TensorWrapper:
         return f"TensorWrapper[{self.dtype}]({self.base})"
 
     def data_ptr(self) -> int:
-        return arrays.reader_for(type(self.base))(self.base)[0]
+        return arrays.read(self.base)[0]
 
     def stride(self, *axis: int) -> Any:
         strides = tuple(geometry(self.base)[1])
