@@ -7,6 +7,7 @@ bits from 4 up. If undoing that leaves each bit of a coordinate with an address 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
@@ -39,7 +40,7 @@ def _run(strides: Sequence[int], first: int) -> int:
 
 def _by_axis(strides: Sequence[int], shape: Shape) -> list[Sequence[int]]:
     ends = [sum(map(gf2.log2, shape[axis:])) for axis in range(len(shape) + 1)]
-    return [strides[low:high] for high, low in zip(ends, ends[1:])]  # noqa: RUF007
+    return [strides[low:high] for high, low in pairwise(ends)]
 
 
 class BulkFormat(NamedTuple):

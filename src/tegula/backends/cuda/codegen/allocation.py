@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise, product
 
 from tegula.backends.cuda.codegen.trace import Allocation, Declaration, Fork, Loop, SharedUse, Trace, Wait, inner_traces
 
@@ -60,6 +61,25 @@ class _Lives:
             )
 
 
+def _find_neighbours(
+    spans: dict[Allocation, _Span], lives: dict[Allocation, _Life]
+) -> dict[Allocation, list[Allocation]]:
+    """For each allocation, those that may be live at the same time."""
+    neighbours: dict[Allocation, list[Allocation]] = {each: [] for each in spans}
+    live: list[Allocation] = []
+    for allocation in sorted(spans, key=lambda each: spans[each].first):
+        live = [other for other in live if spans[other].last >= spans[allocation].first]
+        for other in live:
+            neighbours[other].append(allocation)
+        neighbours[allocation] += live
+        live.append(allocation)
+    in_forks = [each for each in spans if lives[each].partitions]
+    for one, other in product(in_forks, in_forks):
+        if any(lives[other].partitions.get(fork, number) != number for fork, number in lives[one].partitions.items()):
+            neighbours[one].append(other)
+    return neighbours
+
+
 def allocate(trace: Trace, unfinished: Iterable[SharedUse]) -> int:
     """Place everything that `trace` touches, and return the bytes that this takes."""
     analysis = _Lives(trace)
@@ -70,22 +90,21 @@ def allocate(trace: Trace, unfinished: Iterable[SharedUse]) -> int:
         for allocation, life in lives.items()
         if life.spans
     }
+    spans.update({each: _Span(0, analysis.step) for each in spans if each.is_public})
     # Reusing scratch at once would cost a barrier, so small pieces outlive the next one.
     small = [spans[each] for each in spans if each.is_scratch and each.size <= _SMALL_SCRATCH]
-    for span, following in zip(small, small[1:]):  # noqa: RUF007
+    for span, following in pairwise(small):
         span.last = max(span.last, following.first)
 
-    def clash(one: Allocation, other: Allocation) -> bool:
-        theirs = lives[other].partitions
-        run_at_once = any(theirs.get(fork, number) != number for fork, number in lives[one].partitions.items())
-        return run_at_once or (spans[one].first <= spans[other].last and spans[other].first <= spans[one].last)
-
-    placed: list[Allocation] = []
+    neighbours = _find_neighbours(spans, lives)
+    placed: set[Allocation] = set()
     for allocation in sorted(spans, key=lambda each: (-each.alignment, -each.size)):
-        for other in sorted((other for other in placed if clash(allocation, other)), key=lambda each: each.offset):
+        for other in sorted(
+            (other for other in neighbours[allocation] if other in placed), key=lambda each: each.offset
+        ):
             if allocation.overlaps(other):
                 allocation.offset = -(-(other.offset + other.size) // allocation.alignment) * allocation.alignment
-        placed.append(allocation)
+        placed.add(allocation)
     for allocation in lives:
         for line in allocation.mentions:
             line.text += f"+{allocation.offset}"

@@ -5,11 +5,13 @@ It runs after allocation, because buffers that share an address conflict as well
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tegula.backends.cuda.codegen.assembly import Line
 from tegula.backends.cuda.codegen.trace import (
     Branch,
+    Event,
     Fork,
     GlobalUse,
     Loop,
@@ -17,11 +19,12 @@ from tegula.backends.cuda.codegen.trace import (
     Synchronization,
     Trace,
     Wait,
+    walk,
 )
 
 PROXY_FENCE = "fence.proxy.async.shared::cta"
-_MOST_GLOBAL_USES = 64
-"""After this many accesses without a barrier, the next write gets one, which keeps the pass linear."""
+_MOST_USES = 128
+"""An access that would have to be checked against more than this many gets a barrier, which keeps the pass linear."""
 
 Use = SharedUse | GlobalUse
 
@@ -30,11 +33,20 @@ Use = SharedUse | GlobalUse
 class _State:
     """What some warp may have done since the last barrier, and the plain writes since the last fence."""
 
-    recent: set[Use] = field(default_factory=set)
+    reads: set[Use] = field(default_factory=set)
+    writes: set[Use] = field(default_factory=set)
     unfenced: set[SharedUse] = field(default_factory=set)
 
     def __or__(self, other: _State) -> _State:
-        return _State(self.recent | other.recent, self.unfenced | other.unfenced)
+        return _State(self.reads | other.reads, self.writes | other.writes, self.unfenced | other.unfenced)
+
+    def synchronize(self) -> None:
+        self.reads.clear()
+        self.writes.clear()
+
+    def endangers(self, use: Use) -> bool:
+        earlier = [*self.writes, *self.reads] if use.writes else self.writes
+        return len(earlier) > _MOST_USES or any(_conflict(each, use) for each in earlier)
 
 
 def _overlap(one: SharedUse, other: SharedUse) -> bool:
@@ -42,8 +54,7 @@ def _overlap(one: SharedUse, other: SharedUse) -> bool:
 
 
 def _conflict(earlier: Use, later: Use) -> bool:
-    if not (earlier.writes or later.writes):
-        return False
+    """One of the two writes."""
     if isinstance(earlier, SharedUse) and isinstance(later, SharedUse):
         return _overlap(earlier, later) and (earlier.kin is None or earlier.kin != later.kin)
     if isinstance(earlier, SharedUse) or isinstance(later, SharedUse):
@@ -60,23 +71,24 @@ def _conflict(earlier: Use, later: Use) -> bool:
 class _Inserter:
     def __init__(self, barrier: str, has_proxy: bool) -> None:
         self.barrier, self.has_proxy = barrier, has_proxy
+        self._after_loop: dict[Loop, _State] = {}
 
     def run(self, trace: Trace, state: _State) -> _State:
         state = state | _State()
         for event in trace:
             if isinstance(event, SharedUse | GlobalUse):
                 if event.slot:
-                    self._protect([event], event.slot, state)
+                    self._protect([event], [event], event.slot, state)
                 if isinstance(event, GlobalUse) or event.is_finished:
                     self._record(event, state)
             elif isinstance(event, Wait):
                 for use in event.finished:
                     self._record(use, state)
             elif isinstance(event, Synchronization) and event.is_fence:
-                state.recent |= state.unfenced  # Another thread may go on only after a barrier that follows the fence.
+                state.writes |= state.unfenced  # Another thread may go on only after a barrier that follows the fence.
                 state.unfenced.clear()
             elif isinstance(event, Synchronization):
-                state.recent.clear()
+                state.synchronize()
             elif isinstance(event, Branch):
                 state = self.run(event.arms[0], state) | self.run(event.arms[1], state)
             elif isinstance(event, Loop):
@@ -92,28 +104,28 @@ class _Inserter:
         return state
 
     def _record(self, use: Use, state: _State) -> None:
-        state.recent.add(use)
+        (state.writes if use.writes else state.reads).add(use)
         if self.has_proxy and isinstance(use, SharedUse) and use.writes and not use.through_proxy:
             state.unfenced.add(use)
 
-    def _protect(self, uses: list[Use], slot: Line, state: _State) -> None:
-        """Fill `slot` with what `uses` need after `state`, and apply what it holds."""
-        proxied = [use for use in uses if isinstance(use, SharedUse) and use.through_proxy]
-        crowded = len(state.recent) > _MOST_GLOBAL_USES and any(use.writes for use in uses)
-        if any(_overlap(write, use) for use in proxied for write in state.unfenced):
+    def _protect(self, next_uses: list[Use], all_uses: Iterable[Event], slot: Line, state: _State) -> None:
+        """Fill `slot` with the barrier that `next_uses` need, or the fence that `all_uses` do, and apply it."""
+        proxied = (use for use in all_uses if isinstance(use, SharedUse) and use.through_proxy and use.slot)
+        if state.unfenced and any(_overlap(write, use) for use in proxied for write in state.unfenced):
             slot.text = f"{PROXY_FENCE};\n\t{self.barrier}"
-        elif not slot.text and (crowded or any(_conflict(earlier, use) for use in uses for earlier in state.recent)):
+        elif not slot.text and any(map(state.endangers, next_uses)):
             slot.text = self.barrier
         if slot.text:
-            state.recent.clear()
+            state.synchronize()
         if slot.text.startswith(PROXY_FENCE):
             state.unfenced.clear()
 
     def _loop(self, loop: Loop, entry: _State) -> _State:
-        """Settle the body alone first, so that what only the first iteration needs goes before the loop."""
-        again = self.run(loop.body, self.run(loop.body, _State()))
-        self._protect(_exposed(loop.body)[0], loop.slot, entry)
-        return entry | self.run(loop.body, entry | again)
+        """The body is settled once, alone; what only the first iteration needs goes before the loop."""
+        if loop not in self._after_loop:
+            self._after_loop[loop] = self.run(loop.body, self.run(loop.body, _State()))
+        self._protect(_exposed(loop.body)[0], walk(loop.body), loop.slot, entry)
+        return entry | self._after_loop[loop]
 
 
 def _exposed(trace: Trace) -> tuple[list[Use], bool]:

@@ -52,6 +52,8 @@ def allocation_for(buffer: Value) -> Allocation:
 def window_of(emitter: Emitter, buffer: Value, layout: SharedLayout | None = None) -> Window:
     """The buffer as one layout; by default, with its copies stacked."""
     layout = layout or layout_of(buffer).stacked(buffer.shape)
+    if any(map(any, layout.block)):
+        emitter.publish(buffer)
     base, origin = emitter.tiles[buffer].registers
     sliced_off = (
         offset

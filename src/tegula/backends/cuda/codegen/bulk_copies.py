@@ -48,6 +48,7 @@ def _bulk_load(emitter: Emitter, op: ir.BulkLoad) -> None:
     emitter.starts(emitter.allocations_of(op.buffer, op.barrier), None, writes=True, is_free=op.is_free)
     modifiers, extra = cache_policy(emitter, op.eviction)
     if op.multicast is not None:
+        emitter.publish(op.buffer, op.barrier)
         blocks = code.in_register(integers.truncate(code, emitter.scalar(op.multicast), 16), 16)
         modifiers, extra = f".multicast::cluster{modifiers}", f", {blocks}{extra}"
     opcode = f"cp.async.bulk.tensor.{len(op.offsets)}d.shared::cluster.global.mbarrier::complete_tx::bytes{modifiers}"

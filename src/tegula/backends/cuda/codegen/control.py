@@ -23,7 +23,7 @@ def may_overwrite(emitter: Emitter, value: Value) -> bool:
 
 
 def _find_accumulators(emitter: Emitter) -> set[Value]:
-    if next(emitter.kernel.walk(ir.WarpgroupMma), None) is None:
+    if not any(emitter.kernel.walk(ir.WarpgroupMma)):
         return set()
     owners: set[Value] = set()
 
@@ -159,7 +159,7 @@ def _for(emitter: Emitter, op: ir.For) -> None:
     variables, body = _enter_loop(emitter, op)
     counter, top, end = code.copy(start, bits), code.label("loop"), code.label("end_loop")
     # The counter has a multiple's low zeros, and is not negative unless it starts so.
-    highest = bits - integers.is_non_negative(code, start, bits)
+    highest = bits - (signed and integers.is_non_negative(code, start, bits))
     code.possible_bits[counter] = (1 << highest) - emitter.alignments[op.counter].divisibility
     code.branch(end, integers.compare(code, "ge", start, stop, bits, signed))
     code.place(top)

@@ -135,6 +135,11 @@ class Emitter(Machine):
         else:
             self.tiles[value] = convert(self, Tile(columns, registers, value.element.bits), wanted)
 
+    def publish(self, *values: Value) -> None:
+        """Note that other blocks of the cluster reach this shared memory."""
+        for allocation in self.allocations_of(*values):
+            allocation.is_public = True
+
     def allocations_of(self, *values: Value) -> tuple[Allocation, ...]:
         """The shared memory that buffers, or pointers into them, may refer to."""
         found: list[Allocation] = []

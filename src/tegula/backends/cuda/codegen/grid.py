@@ -53,14 +53,13 @@ def _cluster_rank(emitter: Emitter, op: ir.ClusterRank) -> None:
 @lowers(ir.RemoteAddress)
 def _remote_address(emitter: Emitter, op: ir.RemoteAddress) -> None:
     emitter.require_hopper("another program's shared memory")
-    code, rank = emitter.code, emitter.scalar(op.rank)
-    moved = []
-    for pointer in emitter.registers(op.pointer, emitter.columns(op.result)):
-        # Blocks' windows lie a fixed distance apart, so one mapping serves all pointers.
-        anchor = emitter.address_of(emitter.allocations_of(op.pointer)[0])
-        distance = integers.subtract(code, code.compute("mapa.shared::cluster.u32", 32, anchor, rank), anchor)
-        moved.append(integers.add(code, pointer, integers.extend(code, distance, 32, 64, True), 64))
-    emitter.define(op.result, moved)
+    emitter.publish(op.pointer)
+    # Blocks' windows lie a fixed distance apart, so one mapping serves all pointers.
+    code, anchor = emitter.code, emitter.address_of(emitter.allocations_of(op.pointer)[0])
+    mapped = code.compute("mapa.shared::cluster.u32", 32, anchor, emitter.scalar(op.rank))
+    distance = integers.extend(code, integers.subtract(code, mapped, anchor), 32, 64, signed=True)
+    lane_pointers = emitter.registers(op.pointer, emitter.columns(op.result))
+    emitter.define(op.result, [integers.add(code, pointer, distance, 64) for pointer in lane_pointers])
 
 
 @lowers(ir.GridBarrier)

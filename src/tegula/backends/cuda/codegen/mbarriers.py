@@ -103,6 +103,7 @@ def _arrive(emitter: Emitter, op: ir.MBarrierArrive) -> None:
         emitter.synchronize()
         guard = _where(emitter, emitter.leader, op.predicate)
     if op.block is not None:
+        emitter.publish(op.barrier)
         local = code.in_register(barrier_address(emitter, op.barrier), 32)
         space = "release.cluster.shared::cluster"
         place = f"[{code.compute('mapa.shared::cluster.u32', 32, local, emitter.scalar(op.block))}]"

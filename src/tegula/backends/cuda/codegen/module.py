@@ -54,10 +54,12 @@ def _emit(kernel: ir.Kernel, options: Options, capability: int, room_per_warp: i
     emitter.run(kernel.body.ops)
     if any(use.queue == "stores" for use in resolve_waits(emitter.trace, {})):  # Shared memory must outlast them.
         wait_for_stores(emitter)
+    if emitter.total_warps == options.num_warps and emitter.cluster_size > 1 and any(kernel.walk(ir.RemoteAddress)):
+        emitter.meet_cluster(relaxed=False)  # No block may end while another reads its shared memory.
     finish_workers(emitter)
     prologue.text = prefetch_maps(len(emitter.needs.tensor_maps))
     shared_bytes = allocate(emitter.trace, resolve_waits(emitter.trace, {}))
-    has_proxy = next(kernel.walk((ir.BulkLoad, ir.BulkStore, ir.WarpgroupMma)), None) is not None
+    has_proxy = any(kernel.walk((ir.BulkLoad, ir.BulkStore, ir.WarpgroupMma)))
     insert_barriers(emitter.trace, emitter.partition.barrier, has_proxy)
     return emitter, shared_bytes
 

@@ -216,7 +216,7 @@ def _set_registers(emitter: Emitter, old: int | None, new: int | None) -> None:
 
 def _run_partition(emitter: Emitter, block: ir.Block) -> None:
     emitter.run(block.ops)
-    if next(block.walk(ir.BulkStore), None):  # Only the thread that started a store can wait for it.
+    if any(block.walk(ir.BulkStore)):  # Only the thread that started a store can wait for it.
         wait_for_stores(emitter)
 
 
@@ -242,9 +242,9 @@ def _captured(block: ir.Block) -> list[Value]:
 
 
 def _check(emitter: Emitter, op: ir.WarpSpecialize) -> None:
-    if emitter.partition.first_warp or any(next(block.walk(ir.WarpSpecialize), None) for block in op.partitions):
+    if emitter.partition.first_warp or any(any(block.walk(ir.WarpSpecialize)) for block in op.partitions):
         raise emitter.error("warp_specialize cannot be nested")
-    if any(next(block.walk(ir.ClusterBarrier), None) for block in op.partitions) and emitter.cluster_size > 1:
+    if any(any(block.walk(ir.ClusterBarrier)) for block in op.partitions) and emitter.cluster_size > 1:
         raise emitter.error(
             "a cluster barrier cannot stand in a partition", hint="arrive on the other block's mbarrier"
         )
@@ -320,6 +320,6 @@ def _cluster_barrier(emitter: Emitter, op: ir.ClusterBarrier) -> None:
         staff.calls.append([])
         with emitter.code.elsewhere(staff.calls[-1]), emitter.nested([]):
             emitter.meet_cluster(op.relaxed)
-    if next(emitter.kernel.walk(ir.MBarrierInit), None):
+    if any(emitter.kernel.walk(ir.MBarrierInit)):
         emitter.code.effect("fence.mbarrier_init.release.cluster")
     emitter.meet_cluster(op.relaxed)

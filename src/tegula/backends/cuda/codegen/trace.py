@@ -23,6 +23,8 @@ class Allocation:
     size: int
     alignment: int
     is_scratch: bool = False
+    is_public: bool = False
+    """Whether other blocks reach it. They keep their own pace, so it lives as long as the kernel."""
     offset: int = 0
     mentions: list[Line] = field(default_factory=list)
     """Instructions that end where the offset belongs."""
