@@ -1,0 +1,37 @@
+"""PyTorch's operators on tegula's kernels. The names in `__all__` are public; the modules that define them are not.
+
+Any other attribute is the ATen operator of that name, run on our kernels: `tegula.ops.add(x, y)`.
+"""
+
+from typing import Any
+
+from tegula.ops.activation import call_directly, disable, enable, use
+from tegula.ops.broadcasting import pointwise
+from tegula.ops.calls import planned
+from tegula.ops.dispatch import Log
+from tegula.ops.planning import UnsupportedError, launch, require
+from tegula.ops.planning import empty as allocate
+from tegula.ops.registry import override
+
+__all__ = [
+    "Log",
+    "UnsupportedError",
+    "allocate",
+    "disable",
+    "enable",
+    "launch",
+    "override",
+    "planned",
+    "pointwise",
+    "require",
+    "use",
+]
+
+
+def __getattr__(name: str) -> Any:
+    import torch
+
+    if name.startswith("__") or not hasattr(torch.ops.aten, name):
+        raise AttributeError(f"module 'tegula.ops' has no attribute {name!r}")
+    globals()[name] = call_directly(name)
+    return globals()[name]

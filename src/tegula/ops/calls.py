@@ -1,0 +1,142 @@
+"""Finds the plan for a call by the form of its arguments, and makes it if there is none."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar, cast
+
+import torch
+
+from tegula.ops.dtypes import TILE_TYPES
+from tegula.ops.geometry import overlap, same_geometry
+from tegula.ops.planning import current, planning, require
+from tegula.ops.recording import Plan, Recorder
+
+Tensor = torch.Tensor
+F = TypeVar("F", bound=Callable[..., Any])
+
+MOST_PLANS = 2048  # For one operator.
+_default_dtype, _is_alias_of = torch.get_default_dtype, torch._C._is_alias_of
+_caches: list[dict[Any, Any]] = []
+
+
+def new_cache() -> dict[Any, Any]:
+    _caches.append({})
+    return _caches[-1]
+
+
+def forget_plans() -> None:
+    for cache in _caches:
+        cache.clear()
+
+
+def remember(cache: dict[Any, Any], form: Any, plan: Any) -> None:
+    if len(cache) >= MOST_PLANS:
+        cache.clear()
+    cache[form] = plan
+
+
+def form_of(values: Iterable[Any], tensors: list[Tensor]) -> tuple[Any, ...]:
+    """All that a plan may depend on. The tensors that it meets are appended to `tensors`."""
+    form: list[Any] = []
+    for value in values:
+        kind = type(value)
+        if kind is int or value is None:
+            form.append(value)
+        elif kind is Tensor or isinstance(value, Tensor):
+            tensors.append(value)
+            form += value.shape, value.stride(), value.dtype, value.device, value.is_neg()
+        elif kind is float:
+            form += kind, value.hex()  # Which tells -0.0 from 0.0, and makes a NaN equal itself.
+        elif kind is list or isinstance(value, tuple):
+            form += kind, form_of(value, tensors)
+        else:
+            form += kind, value if kind is not torch.Generator else None
+    return tuple(form)
+
+
+def call_form(args: Sequence[Any], kwargs: dict[str, Any], tensors: list[Tensor]) -> tuple[Any, ...]:
+    if kwargs:
+        return form_of((*args, *kwargs.values()), tensors), _default_dtype(), *kwargs
+    return form_of(args, tensors), _default_dtype()
+
+
+def common_device(tensors: Sequence[Tensor], requested: Any = None) -> Any:
+    devices = {tensor.device for tensor in tensors}
+    if requested is not None:
+        requested = torch.device(requested)
+        has_index = requested.type != "cuda" or requested.index is not None
+        devices.add(
+            torch.device("cpu")
+            if requested.type == "cpu"
+            else requested
+            if has_index
+            else torch.device("cuda", torch.cuda.current_device())
+        )
+    require(len(devices) <= 1, "tensors on one device")
+    where = devices.pop() if devices else torch.device("cpu")
+    require(where.type in ("cpu", "cuda"), "tensors on the CPU or a CUDA device")
+    for tensor in tensors:
+        require(
+            tensor.dtype in TILE_TYPES and not tensor.is_neg(), f"plain tensors of real numbers, not {tensor.dtype}"
+        )
+    return where
+
+
+def _substituted(value: Any, stand_ins: Iterator[Tensor]) -> Any:
+    if isinstance(value, list | tuple):
+        return getattr(type(value), "_make", type(value))(_substituted(item, stand_ins) for item in value)
+    return next(stand_ins) if isinstance(value, Tensor) else value
+
+
+def record(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], tensors: Sequence[Tensor], device: Any
+) -> Plan:
+    recorder = Recorder(tensors, device)
+    stand_ins = iter(recorder.stand_ins)
+    args = _substituted(args, stand_ins)
+    kwargs = {name: _substituted(value, stand_ins) for name, value in kwargs.items()}
+    with planning(device, recorder):
+        return recorder.finish(function(*args, **kwargs))
+
+
+def check_apart(tensors: Sequence[Tensor], written: Sequence[int], elementwise: bool) -> None:
+    """Plans take outputs to share no memory with the other arguments, unless they are read element for element."""
+    for position in written:
+        out = tensors[position]
+        for index, other in enumerate(tensors):
+            if index != position and _is_alias_of(out, other) and overlap(out, other):
+                is_same = out.data_ptr() == other.data_ptr() and same_geometry(out, other)
+                require(elementwise and is_same, "an output that does not overlap an input")
+
+
+def hide_from_dynamo(function: F) -> F:
+    """Between its graphs, `torch.compile` tries to compile each Python frame that starts, and would try ours."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
+def planned(function: F) -> F:
+    """Make an implementation callable on real tensors, with a plan for each form of arguments."""
+    plans = new_cache()
+
+    @hide_from_dynamo
+    def call(*args: Any, **kwargs: Any) -> Any:
+        context = current.get()
+        if context and context.recorder:
+            return function(*args, **kwargs)
+        tensors: list[Tensor] = []
+        form = call_form(args, kwargs, tensors), context and context.device
+        plan = plans.get(form)
+        if plan is None:
+            plan = record(function, args, kwargs, tensors, common_device(tensors, context and context.device))
+            remember(plans, form, plan)
+        if (out := kwargs.get("out")) is not None:
+            outs = out if isinstance(out, tuple) else (out,)
+            check_apart([*outs, *tensors], range(len(outs)), elementwise=True)
+        return plan(tensors)
+
+    return cast(F, functools.wraps(function)(call))

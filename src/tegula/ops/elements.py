@@ -1,0 +1,139 @@
+"""Applies a function to every element of a shape, whatever the operands' strides.
+
+Axes that all operands walk as one are merged. A program takes a tile of the fastest axis and one other, and works out
+its place along the rest from its number.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+import tegula
+import tegula.language as tl
+from tegula.language.tracing import builtin
+from tegula.ops.geometry import Shape, collapse, memory_order
+from tegula.ops.operands import Operands, callable_in_kernels, options_for, receive
+from tegula.ops.planning import Tensor, Tile, constexpr, launch, on_gpu
+from tegula.ops.tuning import TABLES, Table, tuned
+
+
+def walk_tile(
+    strides: Sequence[Any], places: Sequence[Tile], within: Sequence[Tile | None]
+) -> tuple[Tile, Tile | None]:
+    """One operand's offsets, and the mask that they need. A stride of `None` is zero."""
+    terms = [(place * stride, test) for place, stride, test in zip(places, strides, within) if stride is not None]
+    offset, mask = terms[0] if terms else (tl.to_tensor(0), None)
+    for term, test in terms[1:]:
+        offset, mask = offset + term, test if mask is None else mask if test is None else mask & test
+    return offset, mask
+
+
+def unravel(number: Tile, sizes: Sequence[Tile]) -> list[Tile]:
+    """The coordinates, slowest first, of an element of a row-major array."""
+    places = []
+    for size in sizes[:0:-1]:
+        places.append(number % size)
+        number = number // size
+    return [number, *places[::-1]][: len(sizes)]
+
+
+@builtin
+def _locate(outer: Any, sizes: Any, strides: Any, blocks: Sequence[int], wide: bool) -> Any:
+    counts = [tl.cdiv(size, block) for size, block in zip(sizes, blocks)]
+    places = unravel(tl.program_id(0).to(tl.int64 if wide else tl.int32), [*outer, *counts])
+    within: list[Any] = [None] * len(outer)
+    for axis, (size, block) in enumerate(zip(sizes, blocks)):
+        line = places[len(outer) + axis] * block + tl.arange(0, block)
+        line = places[len(outer) + axis] = line if len(blocks) == 1 else tl.expand_dims(line, 1 - axis)
+        within.append(line < size)
+    live = within[-1] if len(blocks) == 1 else within[-2] & within[-1]
+    return tl.tuple([tl.tuple([tl.tuple(walk_tile(own, places, within)) for own in strides]), live])
+
+
+@builtin
+def _store_all(results: Any, targets: Any, offsets: Any, live: Tile) -> None:
+    results = results if isinstance(results, tuple) else () if results is None else (results,)
+    for result, target, (offset, _) in zip(results, targets, offsets):
+        tl.store(target + tl.broadcast_to(offset, live.shape), tl.cast(result, target.dtype.element_ty), live)
+
+
+@tegula.jit(do_not_specialize=["numbers", "outer"])
+def map_kernel(
+    sources: Tile,
+    numbers: Tile,
+    outer: Tile,
+    sizes: Tile,
+    strides: Tile,
+    function: constexpr,
+    recipes: constexpr,
+    blocks: constexpr,
+    wide: constexpr,
+) -> None:
+    offsets, live = _locate(outer, sizes, strides, blocks, wide)
+    _store_all(function(*receive(recipes, sources, offsets, numbers, live)), sources, offsets, live)
+
+
+def block_for(size: int, most: int) -> int:
+    """A power of four up to `most`: few enough kinds that new sizes seldom compile."""
+    return min(most, max(4, 4 ** math.ceil(math.log2(max(size, 1)) / 2)))
+
+
+def map_elements(
+    function: Callable[..., Any], outputs: Sequence[Tensor], *inputs: Any, shape: Shape | None = None
+) -> None:
+    """Store what `function` returns for each element in `outputs`, whose shape it is unless `shape` says.
+
+    An input is a tensor, which is broadcast, a number, or one of the kinds in `operands`.
+    """
+    operands = Operands(outputs[0].shape if shape is None else shape)
+    for output in outputs:
+        operands.walk(output)
+    for operand in inputs:
+        operands.add(operand)
+    if 0 in operands.shape:
+        return
+    axes = collapse(operands.shape, operands.strides, memory_order(operands.shape, operands.strides))
+    axes = axes or [(1, [1] * len(operands.strides))]
+    settings = tuned("pointwise")
+    blocks: tuple[int, ...] = (settings["elements"],)
+    if len(axes) > 1:
+        # The tile's other axis is one that some operand runs along in memory, or else the longest.
+        crossing = [i for i, (_, steps) in enumerate(axes[:-1]) if any(a == 1 < b for a, b in zip(steps, axes[-1][1]))]
+        axes.insert(-1, axes.pop(crossing[0] if crossing else max(range(len(axes) - 1), key=lambda i: axes[i][0])))
+        columns = block_for(axes[-1][0], 32 if crossing else min(settings["elements"], 1024))
+        blocks = settings["elements"] // columns, columns
+    sizes = [size for size, _ in axes]
+    outer, inner = tuple(sizes[: -len(blocks)]), tuple(sizes[-len(blocks) :])
+    launch(
+        map_kernel,
+        (math.prod(outer) * math.prod(map(tegula.cdiv, inner, blocks)),),
+        tuple(operands.sources),
+        tuple(operands.numbers),
+        outer,
+        inner,
+        tuple(tuple(step or None for step in own) for own in zip(*(steps for _, steps in axes))),
+        callable_in_kernels(function),
+        tuple(operands.recipes),
+        blocks,
+        operands.is_wide,
+        **options_for(function),
+        **({"num_warps": settings["warps"]} if on_gpu() and settings["warps"] != 4 else {}),
+    )
+
+
+def _candidates(device: Any) -> list[dict[str, int]]:
+    if device.type == "cpu":
+        return [{"elements": 1 << bits} for bits in range(10, 15)]
+    return [{"elements": warps * 32 * each, "warps": warps} for warps in (4, 8) for each in (4, 8, 16)]
+
+
+def _workload(device: Any) -> Callable[[], object]:
+    x, row = torch.ones(4096, 1024, device=device), torch.ones(1024, device=device)
+    return lambda: (x + x, x * row)
+
+
+TABLES["pointwise"] = Table({"cpu": {"elements": 4096}, "cuda": {"elements": 1024, "warps": 4}}, _candidates, _workload)

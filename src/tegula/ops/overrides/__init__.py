@@ -1,0 +1,1 @@
+"""Implementations for one vendor or architecture. Importing a module registers them."""

@@ -1,0 +1,56 @@
+"""Block sizes and the like: the shipped tables, and what `tegula tune` has found on this machine."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tegula import disk_cache
+from tegula.ops.machines import machine_of
+from tegula.ops.planning import device
+
+FORMAT = 1
+Settings = Mapping[str, Any]
+
+
+@dataclass
+class Table:
+    """`shipped` has settings under "cpu" and "cuda", and perhaps under a vendor or an architecture.
+
+    `candidates` gives the settings to try on a device, and `workload` makes a function to time there.
+    """
+
+    shipped: Mapping[str, Settings]
+    candidates: Callable[[Any], Sequence[Settings]]
+    workload: Callable[[Any], Callable[[], object]]
+
+
+TABLES: dict[str, Table] = {}
+trials: dict[str, Settings] = {}  # What a search is timing just now.
+
+
+def _key(name: str, where: Any) -> str:
+    return disk_cache.digest("ops", name, *map(str, machine_of(where)))
+
+
+@functools.cache
+def _stored(key: str) -> Settings:
+    record = json.loads(disk_cache.load(disk_cache.TUNING, key) or "{}")
+    return record["settings"] if record.get("format") == FORMAT else {}
+
+
+def store(name: str, where: Any, settings: Settings) -> None:
+    record = {"format": FORMAT, "table": name, "settings": dict(settings)}
+    disk_cache.store(disk_cache.TUNING, _key(name, where), json.dumps(record).encode())
+    _stored.cache_clear()
+
+
+def tuned(name: str) -> Settings:
+    """A table's settings for the device of the call."""
+    where, shipped = device(), TABLES[name].shipped
+    vendor, architecture, _ = machine_of(where)
+    layers = [*(shipped.get(level, {}) for level in (where.type, vendor, architecture)), _stored(_key(name, where))]
+    return {setting: value for layer in (*layers, trials.get(name, {})) for setting, value in layer.items()}
