@@ -139,6 +139,9 @@ class Function:
         self._block_length += 1
         self._lines.append("  " + instruction)
 
+    def comment(self, text: str) -> None:
+        self._lines.append("  ; " + " ".join(text.splitlines()))
+
     def emit(self, type: str, instruction: str) -> Operand:
         """Add an instruction that gives a value of `type`."""
         result = self._new_value(type)
