@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tegula.ir.types import DType, Element, PointerType, bf16, f8e4b15, f32, f64
 
 Array = Any  # A NumPy array, or a NumPy scalar.
 
-_LARGEST_F8E4B15 = 1.75
+_LARGEST_OF_8_BITS = {"f8e4nv": 448.0, "f8e5": 57344.0, "f8e4b8": 240.0, "f8e5b16": 57344.0, "f8e4b15": 1.75}
 
 
 def storage_of(element: Element) -> np.dtype[Any]:
@@ -45,7 +44,7 @@ def round_to(exact: Array, dtype: DType, rounding: str = "rtne") -> Array:
     exponent = np.maximum(np.frexp(exact)[1] - 1, 1 - dtype.exponent_bias)
     spacing = np.ldexp(1.0, exponent - dtype.mantissa_bits)
     rounded = (np.rint if rounding == "rtne" else np.trunc)(exact / spacing) * spacing
-    largest = _LARGEST_F8E4B15 if dtype is f8e4b15 else float(ml_dtypes.finfo(dtype.numpy).max)
+    largest = _LARGEST_OF_8_BITS.get(dtype.name) or (2 - 2.0**-dtype.mantissa_bits) * 2.0**dtype.exponent_bias
     if dtype.bits == 8:
         rounded = np.clip(rounded, -largest, largest)
     elif rounding == "rtz":
