@@ -136,7 +136,7 @@ def _sign(modifiers: Modifiers) -> Operation:
     format = _format(type)
     change = np.abs if modifiers.name == "abs" else np.negative
     if type == "f64":
-        return _operation(lambda a: np.where(np.isnan(a), a, change(a)), type, 1)
+        return _operation(lambda a: np.array(np.where(np.isnan(a), a, change(a))), type, 1)
     if type == "f32" and not flush:
         return _operation(lambda a: _canonical(change(a)), type, 1)
     return _operation(lambda a: format.encode(change(format.decode(a, flush))), type, 1)

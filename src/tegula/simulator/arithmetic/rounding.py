@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import copy
 import math
+import sys
 from collections.abc import Callable
 from fractions import Fraction
 from functools import cached_property
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tegula.simulator.arithmetic.operation import UNSIGNED, Array
@@ -31,16 +32,24 @@ _EXPONENT_FIELD = np.uint64(0x7FF << 52)
 class Format:
     """A binary floating-point format. Registers hold float32 and float64 as such, and narrower ones as their bits."""
 
-    def __init__(self, dtype: type[np.generic], nan: int, precision: int | None = None) -> None:
-        limits = ml_dtypes.finfo(dtype)
-        self.dtype = np.dtype(dtype)
-        self.bits = UNSIGNED[8 * self.dtype.itemsize]
+    def __init__(
+        self, numpy_name: str, width: int, precision: int, exponent_bits: int, largest: float, nan: int
+    ) -> None:
+        self._numpy_name = numpy_name
+        self.bits = UNSIGNED[width]
+        self.spacing = 2.0 ** (1 - precision)
+        self.smallest_normal = self._lowest_binade = 2.0 ** (2 - 2 ** (exponent_bits - 1))
+        self.largest = largest
         self.nan = nan
         """The NaN that the hardware produces, whatever NaNs went in."""
-        self.spacing = 2.0 ** -(precision - 1 if precision else limits.nmant)
-        self.smallest_normal = float(limits.smallest_normal)
-        self._lowest_binade = self.smallest_normal
-        self.largest = float(limits.max) // (step := 2.0 ** (limits.maxexp - 1) * self.spacing) * step
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        if hasattr(np, self._numpy_name):
+            return np.dtype(self._numpy_name)
+        import ml_dtypes  # Slow to import, and most kernels never need it.
+
+        return np.dtype(getattr(ml_dtypes, self._numpy_name))
 
     def for_flushing(self) -> Format:
         """Return a format that keeps full precision below the smallest normal: `.ftz` rounds so before it flushes."""
@@ -92,13 +101,13 @@ class Format:
 
 
 FORMATS = {
-    "f16": Format(np.float16, 0x7FFF),
-    "bf16": Format(ml_dtypes.bfloat16, 0x7FFF),
-    "f32": Format(np.float32, 0x7FFFFFFF),
-    "tf32": Format(np.float32, 0x7FFFE000, precision=11),
-    "f64": Format(np.float64, 0x7FFFFFFFFFFFFFFF),
-    "e4m3": Format(ml_dtypes.float8_e4m3fn, 0x7F),
-    "e5m2": Format(ml_dtypes.float8_e5m2, 0x7F),
+    "f16": Format("float16", 16, 11, 5, 65504.0, 0x7FFF),
+    "bf16": Format("bfloat16", 16, 8, 8, 2.0**128 - 2.0**120, 0x7FFF),
+    "f32": Format("float32", 32, 24, 8, 2.0**128 - 2.0**104, 0x7FFFFFFF),
+    "tf32": Format("float32", 32, 11, 8, 2.0**128 - 2.0**117, 0x7FFFE000),
+    "f64": Format("float64", 64, 53, 11, sys.float_info.max, 0x7FFFFFFFFFFFFFFF),
+    "e4m3": Format("float8_e4m3fn", 8, 4, 4, 448.0, 0x7F),
+    "e5m2": Format("float8_e5m2", 8, 3, 5, 57344.0, 0x7F),
 }
 
 
