@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 from tegula import settings
@@ -141,6 +142,12 @@ class cache_knobs(base_knobs):
 class nvidia_knobs(base_knobs):
     dump_nvptx = disable_ptxas_opt = dump_ptxas_log = False
     ptxas_options = mock_ptx_version = libdevice_path = libcuda_path = None
+
+    @property
+    def ptxas(self) -> SimpleNamespace:
+        from tegula.backends.cuda.host import assembler
+
+        return SimpleNamespace(path=assembler.find_ptxas(), version=assembler.version())
 
 
 runtime = runtime_knobs()

@@ -42,6 +42,17 @@ def identity() -> str:
     return f"{os.path.realpath(ptxas)} {status.st_size} {status.st_mtime_ns}"
 
 
+def version() -> str | None:
+    """The assembler's release, such as "13.0"."""
+    import subprocess
+
+    ptxas = find_ptxas()
+    release = re.search(
+        r"release (\d+\.\d+)", subprocess.check_output([ptxas, "--version"], text=True) if ptxas else ""
+    )
+    return release[1] if release else None
+
+
 def assemble(name: str, ptx: bytes, *, fuse: bool, line_info: bool, has_inline_ptx: bool) -> bytes | None:
     """The cubin, or `None` to leave the work to the driver."""
     import subprocess
