@@ -9,6 +9,7 @@ from typing import Any
 __all__ = [
     "CompilationError",
     "CompileTimeAssertionFailure",
+    "HintWarning",
     "InternalError",
     "InterpreterError",
     "LaunchError",
@@ -119,3 +120,7 @@ class InterpreterError(LaunchError):
 
 class InternalError(TritonError):
     """A fault in tegula, not in the user's kernel."""
+
+
+class HintWarning(UserWarning):
+    """A `#@hint:` comment that is unknown, or on a line where it does nothing."""

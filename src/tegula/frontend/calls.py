@@ -9,7 +9,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from tegula.errors import CompilationError
-from tegula.frontend.frame import suggestion
+from tegula.frontend.spelling import suggestion
 from tegula.language import loops
 from tegula.language.arithmetic import maximum, minimum
 from tegula.language.compile_time import Tuple, admit, base_value, constexpr, constexpr_type

@@ -174,7 +174,7 @@ def _call(frame: Frame, node: ast.Call) -> Any:
 def _subscript(frame: Frame, node: ast.Subscript) -> Any:
     container, key = evaluate(frame, node.value), evaluate(frame, node.slice)
     frame.point_at(node)
-    if isinstance(key, tensor) and not isinstance(container, tensor):
+    if isinstance(key, tensor) and isinstance(container, tuple):
         key = static_int(key, "an index into a tuple")
     return admit(container[key])
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 import builtins
-import difflib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from tegula.errors import CompilationError, CompileTimeAssertionFailure, Location, TritonError
+from tegula.frontend.hints import apply_hints, find_hints
+from tegula.frontend.spelling import suggestion
 from tegula.language.compile_time import admit
 from tegula.language.function import TileFunction
 from tegula.language.tracing import current
@@ -58,6 +59,7 @@ class Frame:
         self._source = function.source
         self._lines = function.src.split("\n")
         self._scope = function.scope()
+        self._hints = find_hints(self._source, function.parse())
 
     def locate(self, node: ast.stmt | ast.expr) -> Location:
         return self._source.locate(node, self._lines, self.caller)
@@ -65,6 +67,11 @@ class Frame:
     def point_at(self, node: ast.stmt | ast.expr) -> None:
         """Give the ops that are built next this node's location."""
         self.builder.location = self.locate(node)
+
+    def advise(self, node: ast.AST, first_op: int) -> None:
+        """Give the node's hints to the ops of the current block from `first_op` on."""
+        if node in self._hints:
+            apply_hints(self.builder.block.ops[first_op:], self._hints[node])
 
     def blame(self, error: Exception, node: ast.stmt | ast.expr) -> Exception:
         """`error` as the user should see it: at the innermost node that it passed through."""
@@ -106,8 +113,3 @@ class Frame:
         self.loop_depth -= 1
         outer |= self.jumps & {RETURNING}
         self.jumps = outer
-
-
-def suggestion(name: str, known: list[str]) -> str | None:
-    close = difflib.get_close_matches(name, known, n=1)
-    return f"did you mean `{close[0]}`?" if close else None

@@ -29,7 +29,7 @@ def build_kernel(
     where = Location(source.file, source.first_line, source.indent, source.indent + len(f"def {function.__name__}"))
     kernel = ir.Kernel(function.__name__, [], ir.Block(), function.explicit_layouts, where)
     builder, budget = ir.Builder(kernel.body, where), Budget()
-    with tracing(Trace(builder, options, target, function.explicit_layouts, partial(inline_call, budget))):
+    with tracing(Trace(builder, options, target, kernel, partial(inline_call, budget))):
         try:
             values = {name: _receive(kernel, name, arguments[name]) for name in function.arg_names}
         except CompilationError as error:

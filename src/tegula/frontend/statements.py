@@ -126,7 +126,9 @@ def _for(frame: Frame, node: ast.For) -> None:
     iterable = evaluate(frame, node.iter)
     frame.point_at(node)
     if isinstance(iterable, loops.range):
+        first_op = len(frame.builder.block.ops)
         counted_loop(frame, node, iterable, iterate)
+        frame.advise(node, first_op)
     else:
         unroll(frame, items_of(iterable), iterate)
 

@@ -63,6 +63,9 @@ def aggregate(cls: type) -> type:
 
     Without an `__init__` it takes its fields in order. Instances cannot be changed: see `aggregate_replace`.
     """
+    for member in vars(cls).values():  # Its plain functions are Python that builds part of a kernel.
+        if inspect.isfunction(function := getattr(member, "__func__", member)):
+            function.is_builtin = True  # type: ignore[attr-defined]
     fields = getattr(cls, "field_annotations", {}) | inspect.get_annotations(cls)
     members = {"field_annotations": fields, "__module__": cls.__module__, "__qualname__": cls.__qualname__}
     return type(

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from tegula.errors import CompilationError
-from tegula.ir import Builder
+from tegula.ir import Builder, Kernel
 from tegula.language.compile_time import constexpr
 from tegula.options import Options, Target
 
@@ -29,8 +29,14 @@ class Trace:
     builder: Builder
     options: Options = field(default_factory=Options)
     target: Target | None = None
-    explicit_layouts: bool = False
+    kernel: Kernel | None = None
     inline: Callable[..., Any] | None = None  # How the front end runs a call to a `@jit` function.
+    partition: int | None = None  # Which role of a `warp_specialize` this code has.
+    notes: dict[Any, Any] = field(default_factory=dict)  # What builtins remember for the rest of the kernel.
+
+    @property
+    def explicit_layouts(self) -> bool:
+        return self.kernel is not None and self.kernel.explicit_layouts
 
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -47,6 +53,10 @@ def tracing(context: Builder | Trace) -> Iterator[None]:
 
 def is_tracing() -> bool:
     return _current.get() is not None
+
+
+# Dynamo cannot follow a context variable, and the host code that it traces is never inside a kernel.
+is_tracing._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def current() -> Trace:

@@ -54,12 +54,10 @@ def _with_shared_arguments(
     return run_partitions([(function, args) for function in functions], worker_num_warps, worker_num_regs)
 
 
-def run_partitions(functions_and_args: Any, worker_num_warps: Any, worker_num_regs: Any = None) -> Any:
-    trace, entries = current(), list(functions_and_args)
-    warps, registers = (
-        static_ints(worker_num_warps, "a warp count"),
-        static_ints(worker_num_regs or (), "a register count"),
-    )
+def check_partitions(entries: Any, worker_num_warps: Any, worker_num_regs: Any) -> tuple[ir.Shape, ir.Shape]:
+    """The workers' warp and register counts."""
+    warps = static_ints(worker_num_warps, "a warp count")
+    registers = static_ints(worker_num_regs or (), "a register count")
     if not entries or not all(_is_call(entry) for entry in entries):
         raise CompilationError(
             "warp_specialize needs a list of (function, arguments) pairs, the default partition first"
@@ -75,13 +73,16 @@ def run_partitions(functions_and_args: Any, worker_num_warps: Any, worker_num_re
             raise CompilationError(
                 "a worker has its own warps, so it cannot take a tile", hint="pass it in shared memory"
             )
+    return warps, registers
 
+
+def run_partitions(functions_and_args: Any, worker_num_warps: Any, worker_num_regs: Any = None) -> Any:
+    trace, entries = current(), list(functions_and_args)
+    warps, registers = check_partitions(entries, worker_num_warps, worker_num_regs)
     blocks, results = [], []
-    for (function, arguments), count in zip(entries, (num_warps(), *warps)):
-        with (
-            trace.builder.inside(ir.Block()) as block,
-            tracing(replace(trace, options=replace(trace.options, num_warps=count))),
-        ):
+    for index, ((function, arguments), count) in enumerate(zip(entries, (num_warps(), *warps))):
+        role = replace(trace, options=replace(trace.options, num_warps=count), partition=index)
+        with trace.builder.inside(ir.Block()) as block, tracing(role):
             results.append(function(*arguments))
         blocks.append(block)
     blocks[0].yields = leaves(results[0])
