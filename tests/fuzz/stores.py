@@ -62,8 +62,8 @@ def store_approximation(w):
         "tl.rsqrt(tl.abs({}) + 1)",
         "{} / 7",
     )
-    store(w, w.define(w.pick(*forms).format(source), "float32", shape), tolerance=1e-5)
-    w.variables.pop()
+    w.define(w.pick(*forms).format(source), "float32", shape)
+    store(w, w.variables.pop(), tolerance=1e-5)
 
 
 def shared_atomic(w):
