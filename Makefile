@@ -2,6 +2,8 @@
 PYTHON ?= python3
 DEMO := .venv-demo
 TEST := .venv
+# Libraries that the tests run unchanged. Their dependencies would bring in stock Triton and CUDA.
+CLIENTS := liger-kernel==0.8.7 fla-core==0.6.2 flag-gems==5.0.2
 
 .PHONY: demo test lint
 
@@ -25,4 +27,5 @@ $(DEMO)/installed: pyproject.toml
 $(TEST)/installed: pyproject.toml
 	$(PYTHON) -m venv $(TEST)
 	$(TEST)/bin/pip install --quiet --editable '.[test]'
+	$(TEST)/bin/pip install --quiet --no-deps $(CLIENTS)
 	touch $@

@@ -63,7 +63,7 @@ def test_tuples_as_arguments_and_values(target):
     def kernel(view, scales, out):
         i = tl.arange(0, 8)
         x = view.activation(tl.load(view.base + i * view.stride))
-        first, *others = [x * scale for scale in scales + (10,)]
+        first, *others = [x * scale for scale in scales + (10,)]  # noqa: RUF005
         tl.static_assert(len(others) == 2 and others[-1].shape == [8])
         tl.store(out + i, total(first, *others[::-1]))
 
@@ -97,6 +97,17 @@ def test_compile_time_python(target):
 
     target.launch(kernel[(1,)], out := np.zeros(32, np.int16), 32, tl.int16, None)
     assert out.tolist() == [37] * 32
+
+
+def test_an_argument_of_one_is_known_while_compiling(target):
+    @tegula.jit
+    def kernel(out, stride):
+        tl.static_assert(stride * 2 == 2 and stride > 0)
+        width = 3 + stride
+        tl.store(out + tl.arange(0, width), stride.to(tl.int64) if stride == 1 else tl.zeros((2,), tl.float32))
+
+    target.launch(kernel[(1,)], out := np.zeros(5, np.int32), 1)
+    assert out.tolist() == [1, 1, 1, 1, 0]
 
 
 def test_logic_on_tensors_is_elementwise(target):

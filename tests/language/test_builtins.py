@@ -115,7 +115,7 @@ def test_print(target, capfd):
     @tegula.jit
     def kernel(n):
         tl.device_print("pair", tl.arange(0, 2) + n)
-        print("done")
+        tl.device_print("done")
 
     target.launch(kernel[(1,)], 5)
     lines = ["pid (0, 0, 0) done", "pid (0, 0, 0) idx (0) pair: 5", "pid (0, 0, 0) idx (1) pair: 6"]

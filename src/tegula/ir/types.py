@@ -60,21 +60,24 @@ class DType:
     @property
     def numpy(self) -> np.dtype[Any]:
         """The NumPy type that stores it. `f8e4b15` has none, and is stored as `uint8`."""
-        import ml_dtypes
         import numpy as np
 
-        return np.dtype(getattr(ml_dtypes, self.numpy_name, self.numpy_name))
+        if hasattr(np, self.numpy_name):
+            return np.dtype(self.numpy_name)
+        import ml_dtypes  # Only here: importing it takes about a second.
+
+        return np.dtype(getattr(ml_dtypes, self.numpy_name))
 
     def fit(self, number: float) -> Any:
         """The value of this type that `number` becomes: integers wrap, and floats of 16 bits or more round."""
         if self.is_integer:
             return (int(number) - self.lowest) % (1 << self.bits) + self.lowest
-        if self.bits == 64:
+        if self.bits == 64 or not math.isfinite(number):
             return float(number)
-        import numpy as np
-
-        with np.errstate(over="ignore"):
-            return float(self.numpy.type(float(number)))
+        exponent = max(math.frexp(number)[1] - 1, 1 - self.exponent_bias)
+        ulp = 2.0 ** (exponent - self.mantissa_bits)
+        size = abs(round(number / ulp)) * ulp
+        return math.copysign(size if size < 2.0 ** (self.exponent_bias + 1) else math.inf, number)
 
 
 i1 = DType("i1", "unsigned", 1, "bool")

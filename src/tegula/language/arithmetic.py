@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from functools import partial
 from typing import Any
 
@@ -9,13 +10,14 @@ from tegula import ir
 from tegula.errors import CompilationError
 from tegula.language.checks import describe
 from tegula.language.compile_time import PropagateNan
-from tegula.language.conversions import as_type, common_type, convert, is_number, reinterpret, to_tensor
+from tegula.language.conversions import as_type, common_type, constant, convert, is_number, reinterpret, to_tensor
 from tegula.language.dtypes import bfloat16, dtype, float16, float32, get_int_dtype, int1, int32, int64, uint8, uint64
 from tegula.language.shapes import broadcast_all
 from tegula.language.tensors import OPERATORS, emit, method, tensor
 from tegula.language.tracing import builtin, current
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*"}
+_FOLDED = {name: getattr(operator, f"__{name}__") for name in ("add", "sub", "mul", "and", "or", "xor")}
 _ON_TRUTH_VALUES: dict[str, ir.BinaryKind] = {"add": "xor", "sub": "xor", "mul": "and", "min": "and", "max": "or"}
 
 
@@ -47,6 +49,15 @@ def _computing_type(type: dtype) -> dtype:
     return float16 if type.is_fp8() else uint8 if type.is_bool() else type
 
 
+def _constant_integers(*operands: tensor) -> list[Any]:
+    """The operands' values, if all are integer constants.
+
+    Triton makes an argument that equals 1 a constexpr, and kernels count on testing it while they are compiled.
+    """
+    values = [x.handle.producer.value for x in operands if isinstance(x.handle.producer, ir.Constant)]
+    return values if len(values) == len(operands) and operands[0].dtype.is_int() else []
+
+
 def binary(kind: ir.BinaryKind, left: tensor, right: tensor) -> tensor:
     """Apply the IR's op to operands of one type and shape."""
     type = left.dtype
@@ -54,6 +65,8 @@ def binary(kind: ir.BinaryKind, left: tensor, right: tensor) -> tensor:
         kind = _ON_TRUTH_VALUES.get(kind, kind)
     if kind not in ("and", "or", "xor") and (wide := _computing_type(type)) is not type:
         return convert(binary(kind, convert(left, wide), convert(right, wide)), type)
+    if kind in _FOLDED and (numbers := _constant_integers(left, right)):
+        return constant(type.ir.fit(_FOLDED[kind](*numbers)), type)
     return emit(ir.Binary(kind, left.handle, right.handle), left)
 
 
@@ -136,6 +149,8 @@ def _compare(symbol: str, predicate: ir.Predicate, left: Any, right: Any) -> Any
         return predicate == "ne"
     left, right = (convert(x, uint64) if _is_pointer(x) else x for x in (left, right))
     left, right = _operands(symbol, left, right, weak_literals=False)
+    if numbers := _constant_integers(left, right):
+        return constant(getattr(operator, predicate)(*numbers), int1)
     if not (left.dtype.is_bool() and predicate in ("eq", "ne")):
         wide = _computing_type(left.dtype)
         left, right = convert(left, wide), convert(right, wide)

@@ -20,12 +20,16 @@ def describe(value: Any) -> str:
     return repr(value) if value is None or isinstance(value, int | float | str | tuple) else f"a {type(value).__name__}"
 
 
-def static_int(value: Any, what: str) -> int:
+def known(value: Any) -> Any:
+    """`value`, as a Python integer if it is a constant one."""
     value = unwrap(value)
-    if isinstance(value, tensor):
-        producer = value.handle.producer
-        if isinstance(producer, ir.Constant) and value.dtype.is_int():
-            return int(producer.value)
+    if isinstance(value, tensor) and isinstance(value.handle.producer, ir.Constant) and value.dtype.is_int():
+        return value.handle.producer.value
+    return value
+
+
+def static_int(value: Any, what: str) -> int:
+    if isinstance(value := known(value), tensor):
         raise CompilationError(
             f"{what} must be known at compile time (a tl.constexpr), but is {describe(value)}",
             hint="annotate the parameter or variable it comes from: `N: tl.constexpr`",

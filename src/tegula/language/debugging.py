@@ -7,7 +7,7 @@ from typing import Any
 from tegula import ir
 from tegula.errors import CompilationError, CompileTimeAssertionFailure
 from tegula.language.arithmetic import truth, where
-from tegula.language.checks import describe, static_ints
+from tegula.language.checks import describe, known, static_ints
 from tegula.language.conversions import is_number, to_tensor
 from tegula.language.tensors import emit, tensor
 from tegula.language.tracing import builtin, current
@@ -22,7 +22,7 @@ def static_print(*values: Any, sep: str = " ", end: str = "\n", file: Any = None
 @builtin
 def static_assert(cond: Any, msg: str = "") -> None:
     """Stop compiling unless `cond` holds."""
-    if isinstance(cond, tensor):
+    if isinstance(cond := known(cond), tensor):
         raise CompilationError(
             "the condition of a static_assert could not be determined at compile-time",
             hint="make it depend only on constexpr values, or use tl.device_assert",
