@@ -38,7 +38,7 @@ def find_kernel(reference: str) -> JITFunction[Any]:
 
 
 def parse_signature(kernel: JITFunction[Any], text: str) -> ASTSource:
-    """Each parameter is a type, with `:16` if it is a multiple of that, or a Python literal, which makes it constant."""
+    """Each parameter is a type, with `:16` if it is a multiple of that, or a literal, which makes it constant."""
     entries = [entry.strip() for entry in text.split(",") if entry.strip()]
     if len(entries) > len(kernel.arg_names):
         raise TritonError(f"the signature has {len(entries)} entries, but {kernel.__name__} takes {kernel.arg_names}")

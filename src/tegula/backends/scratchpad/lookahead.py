@@ -32,7 +32,7 @@ class Lookahead:
         return value in self._known_next or value not in self._inside
 
     def build(self, builder: ir.Builder) -> tuple[dict[Value, Value], dict[Value, Value]]:
-        """At the top of the body: copies of this iteration's scalars, and of the next one's. Unused ones are dead ops."""
+        """At the top of the body: copies of this iteration's scalars, and of the next one's."""
         loop, now = self._loop, {}
         builder.block.ops += [ir.clone_op(op, now) for op in self._ops if self._known_now.issuperset(op.results)]
         following = {carried: now.get(update, update) for carried, update in self._updates.items()}

@@ -1,0 +1,1 @@
+"""A back end, a hardware record and an operator for Pebble, an imaginary accelerator."""
