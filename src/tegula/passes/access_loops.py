@@ -117,7 +117,7 @@ def _rewrite_loop(
         for at, movement in moving.items()
         if not any(step in inside for _, step in movement.steps)
     }
-    counters = {at: count for at in steady} | {at: count + 1 + n for n, at in enumerate(sorted(moving.keys() - steady))}
+    counters = dict.fromkeys(steady, count) | {at: count + 1 + n for n, at in enumerate(sorted(moving.keys() - steady))}
     increments = [body.constant(1, ir.i64)] + [_total(moving[at], body) for at in counters if at not in steady]
     for increment in increments:
         loop.initial.append(builder.constant(0, increment.dtype))

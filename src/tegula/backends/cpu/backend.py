@@ -8,8 +8,11 @@ from functools import partial
 from tegula import ir
 from tegula.backends import native
 from tegula.backends.base import Artifact, Backend, Executable
+from tegula.backends.cpu.accumulators import shrink_accumulators
+from tegula.backends.cpu.buffers import place_in_arena
 from tegula.backends.cpu.emitter.arithmetic import has_instruction
 from tegula.backends.cpu.emitter.program import ProgramEmitter
+from tegula.backends.cpu.hardware import cpu_hardware
 from tegula.backends.cpu.loops.arena import place_buffers
 from tegula.backends.cpu.lowering.blocks import lower_to_loops
 from tegula.backends.cpu.lowering.bypassing import cache_share
@@ -27,10 +30,12 @@ class CpuBackend(Backend):
 
     def __init__(self, processor: native.Processor | None = None) -> None:
         self.processor = processor or native.current_processor()
+        self.cache_bytes = cache_share() if self.processor.architecture == "x86_64" else None
+        self.hardware = cpu_hardware(self.processor)
         self.target = Target("cpu", self.processor.name, 32)
 
     def fingerprint(self) -> str:
-        return f"{self.processor.fingerprint} cache {cache_share()}"
+        return f"{self.processor.fingerprint} cache {self.cache_bytes}"
 
     def effective_options(self, options: Options) -> Options:
         return replace(
@@ -41,18 +46,20 @@ class CpuBackend(Backend):
         """From the front end's IR to what the lowering takes."""
         return [
             erase_layouts,
+            partial(place_in_arena, warps=options.num_warps),
             partial(expand_ops, keeps=partial(has_instruction, processor=self.processor)),
             prepare_ops,
             *CLEANUP_PASSES,
             carry_scalar_offsets,  # After the clean-up, which leaves a uniform step as one splat.
-            orient_tiles,  # After that, so that it sees the strides of carried pointers.
+            shrink_accumulators,
+            orient_tiles,  # After those two: it must see carried pointers' strides, and can turn a reduction.
             scale_rows_in_dots,
             remove_dead_ops,
         ]
 
     def emit(self, kernel: ir.Kernel, options: Options) -> tuple[ProgramEmitter, int]:
         """The kernel as an LLVM module, and the size of the arena that it needs."""
-        lower = partial(lower_to_loops, processor=self.processor)
+        lower = partial(lower_to_loops, processor=self.processor, cache_bytes=self.cache_bytes)
         run_passes(kernel, [*self.tile_passes(options), lower, remove_dead_ops])
         with blaming(kernel, "emit_llvm"):
             arena_size = place_buffers(kernel)

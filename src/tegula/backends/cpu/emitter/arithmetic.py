@@ -6,7 +6,7 @@ from tegula import ir
 from tegula.backends.cpu.emitter.types import element_type, value_type
 from tegula.backends.cpu.loops.code import number_of
 from tegula.backends.native import Processor
-from tegula.backends.native.text import Function, Operand, constant, suffix, with_element, zero
+from tegula.backends.native.text import Function, Operand, constant, element_of, lanes_of, suffix, with_element, zero
 
 _PLAIN = {"add", "sub", "mul", "and", "or", "xor"}
 _FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "div_rn": "fdiv"}
@@ -63,8 +63,9 @@ def binary(f: Function, op: ir.Binary, left: Operand, right: Operand, *, contrac
         return f.binary("shl" if kind == "shl" else "ashr" if dtype.is_signed else "lshr", left, amount)
     if known is not None and known not in (0, -1):
         return f.binary(sign + kind, left, right)
+    is_uniform = isinstance(op.right.producer, ir.Splat)
     quotient = (
-        _divide_as_floats(f, dtype, left, right)
+        _divide_as_floats(f, dtype, left, right, is_uniform)
         if op.left.shape and dtype.bits < 64
         else _divide(f, dtype, left, right)
     )
@@ -80,10 +81,15 @@ def _divide(f: Function, dtype: ir.DType, left: Operand, right: Operand) -> Oper
     return f.select(traps, f.binary("mul", left, right), quotient)
 
 
-def _divide_as_floats(f: Function, dtype: ir.DType, left: Operand, right: Operand) -> Operand:
+def _divide_as_floats(f: Function, dtype: ir.DType, left: Operand, right: Operand, is_uniform: bool) -> Operand:
     """There is no vector division of integers, but a wide enough float's quotient truncates to the right one."""
     floats, sign = with_element(left.type, "double" if dtype.bits == 32 else "float"), "s" if dtype.is_signed else "u"
-    quotient = f.binary("fdiv", f.cast(f"{sign}itofp", left, floats), f.cast(f"{sign}itofp", right, floats))
+    dividend, divisor = (f.cast(f"{sign}itofp", side, floats) for side in (left, right))
+    if is_uniform and dtype.bits == 32:
+        # The reciprocal leaves the loop. Made a little too large, it never rounds a whole quotient down.
+        quotient = f.binary("fmul", dividend, f.binary("fdiv", constant(floats, 1 + 2**-44), divisor))
+    else:
+        quotient = f.binary("fdiv", dividend, divisor)
     return _frozen(f, f.cast(f"fpto{sign}i", quotient, left.type))
 
 
@@ -116,11 +122,26 @@ def cast(f: Function, op: ir.Cast, value: Operand) -> Operand:
     return f.cast("fptrunc" if target.bits < source.bits else "fpext", value, type)
 
 
+def _scale(f: Function, number: Operand, exponent: Operand) -> Operand:
+    """AVX-512's `number * 2 ** exponent`. LLVM's own `ldexp` takes the exponent to integers and back."""
+    lanes = lanes_of(number.type)
+    if element_of(number.type) != "float" or lanes < 16:
+        whole = _frozen(f, f.cast("fptosi", exponent, with_element(number.type, "i32")))
+        return f.call(number.type, f"llvm.ldexp.{suffix(number.type)}.{suffix(whole.type)}", number, whole)
+    if lanes == 16:
+        every_lane, usual_rounding = constant("i16", -1), constant("i32", 4)
+        return f.call(
+            number.type, "llvm.x86.avx512.mask.scalef.ps.512", number, exponent, number, every_lane, usual_rounding
+        )
+    halves = range(lanes // 2), range(lanes // 2, lanes)
+    low, high = (_scale(f, f.shuffle(number, None, half), f.shuffle(exponent, None, half)) for half in halves)
+    return f.shuffle(low, high, range(lanes))
+
+
 def math(f: Function, op: ir.Math, *arguments: Operand) -> Operand:
     first = arguments[0]
     if op.function == "scale":
-        exponent = _frozen(f, f.cast("fptosi", arguments[1], with_element(first.type, "i32")))
-        return f.call(first.type, f"llvm.ldexp.{suffix(first.type)}.{suffix(exponent.type)}", first, exponent)
+        return _scale(f, *arguments)
     if op.function in _BIT_COUNTS:
         flags = [constant("i1", 0)] * (op.function == "clz")
         count = f.intrinsic(_BIT_COUNTS[op.function], first, *flags)

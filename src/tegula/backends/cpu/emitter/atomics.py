@@ -9,6 +9,11 @@ from tegula.backends.native.text import Function, Operand, constant
 _ORDERINGS = {"relaxed": "monotonic", "acquire": "acquire", "release": "release", "acq_rel": "acq_rel"}
 
 
+def is_private(pointer: ir.Value) -> bool:
+    """Whether it points into a buffer, which only the thread that runs the whole cluster can reach."""
+    return isinstance(pointer.element, ir.PointerType) and pointer.element.space != "global"
+
+
 def load(f: Function, op: ir.Load, pointer: Operand) -> Operand:
     type = element_type(op.result.element)
     if op.ordering is None:
@@ -37,6 +42,10 @@ def _exchange(
 
 
 def compare_and_swap(f: Function, op: ir.AtomicCas, pointer: Operand, expected: Operand, value: Operand) -> Operand:
+    if is_private(op.pointer):
+        old = f.load(value.type, pointer)
+        f.store(f.select(f.compare("eq", old, expected), value, old), pointer)
+        return old
     return _exchange(f, op.ordering, pointer, expected, value)[0]
 
 
@@ -45,6 +54,14 @@ def update(f: Function, op: ir.Atomic, pointer: Operand, value: Operand) -> Oper
     if dtype.is_float and dtype.bits == 16 and kind == "add":
         return _add_narrow(f, op, pointer, value)
     prefix = "f" if dtype.is_float and kind == "add" else "u" if kind in ("min", "max") and not dtype.is_signed else ""
+    if is_private(op.pointer):
+        old = f.load(value.type, pointer)
+        if kind in ("min", "max"):
+            value = f.intrinsic(f"{prefix or 's'}{kind}", old, value)
+        elif kind != "xchg":
+            value = f.binary(prefix + kind, old, value)
+        f.store(value, pointer)
+        return old
     return f.emit(value.type, f"atomicrmw {prefix}{kind} {pointer}, {value} {_ORDERINGS[op.ordering]}")
 
 

@@ -6,6 +6,8 @@ a branch for every lane of every access.
 
 from __future__ import annotations
 
+from functools import partial
+
 from tegula.backends.native import Processor
 from tegula.backends.native.text import (
     Function,
@@ -39,6 +41,10 @@ def _intrinsic(f: Function, name: str, pointer: Operand, mask: Operand, data: Op
     return f.call("void", callee, data, pointer, mask)
 
 
+def _store_masked(f: Function, pointer: Operand, mask: Operand, value: Operand) -> None:
+    _intrinsic(f, "store", pointer, mask, value)
+
+
 def access_vector(
     f: Function, processor: Processor, type: str, pointer: Operand, mask: Operand | None, value: Operand | None = None
 ) -> Operand:
@@ -48,10 +54,28 @@ def access_vector(
             return f.load(type, pointer)
         f.store(value, pointer)
         return value
+    if value and _has_masked_access(processor, type) and not processor.has_avx512:
+        # AMD's masked stores are slow, even where every lane is live.
+        is_full = f.compare("eq", f.cast("bitcast", mask, f"i{lanes_of(type)}"), -1)
+        f.choose(is_full, lambda: f.store(value, pointer), partial(_store_masked, f, pointer, mask, value))
+        return value
     if _has_masked_access(processor, type):
         return _intrinsic(f, "store" if value else "load", pointer, mask, value or zero(type))
     counting = constant_vector("i32", range(lanes_of(type)))
     return access_lanes(f, processor, type, pointer, counting, _size(type), mask, value)
+
+
+def store_around_caches(f: Function, processor: Processor, pointer: Operand, value: Operand) -> None:
+    """LLVM splits the store into pieces as wide as its alignment, and a whole line at once is best."""
+
+    def store(alignment: int) -> None:
+        f.do(f"store {value}, {pointer}, align {alignment}, !nontemporal !{{i32 1}}")
+
+    if processor.has_avx512 and lanes_of(value.type) * _size(value.type) >= 64:
+        starts_line = f.compare("eq", f.binary("and", f.cast("ptrtoint", pointer, "i64"), 63), 0)
+        f.choose(starts_line, partial(store, 64), partial(store, 16))
+    else:
+        store(16)
 
 
 def _addresses(f: Function, base: Operand, offsets: Operand, scale: int) -> Operand:
@@ -70,6 +94,14 @@ def access_lanes(
 ) -> Operand:
     """Gather a vector of `type`, or scatter `value`."""
     lanes = lanes_of(type)
+    if (
+        value is None
+        and processor.has("avx2")
+        and not processor.has_avx512
+        and _size(type) == 4
+        and offsets.type == "<8 x i32>"
+    ):
+        return _gather_words(f, type, base, offsets, scale, mask)
     if mask is None:
         everywhere = constant(vector("i1", lanes), 1)
         return _intrinsic(
@@ -83,6 +115,13 @@ def access_lanes(
         types = {key: argument.type for key, argument in arguments.items()}
         _define(f.module.function(name, result, types, internal=True), processor, type, scale, value is not None)
     return f.call(result, name, *arguments.values())
+
+
+def _gather_words(f: Function, type: str, base: Operand, offsets: Operand, scale: int, mask: Operand | None) -> Operand:
+    """AVX2's gather, which LLVM avoids on most processors but which beats a branch for each lane on all of them."""
+    live = f.cast("sext", mask, offsets.type) if mask else constant(offsets.type, -1)
+    arguments = zero(offsets.type), base, offsets, live, constant("i8", scale)
+    return f.cast("bitcast", f.call(offsets.type, "llvm.x86.avx2.gather.d.d.256", *arguments), type)
 
 
 def _define(f: Function, processor: Processor, type: str, scale: int, stores: bool) -> None:

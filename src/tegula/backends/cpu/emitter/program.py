@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from tegula import ir
@@ -13,12 +14,16 @@ from tegula.backends.cpu.emitter.types import element_type, literal, value_type
 from tegula.backends.cpu.loops import ops
 from tegula.backends.cpu.loops.code import number_of
 from tegula.backends.native.text import NULL, Module, Operand, constant, constant_vector, poison, zero
+from tegula.errors import Location
+
+_OWN_SOURCE = str(Path(ir.__file__).parent.parent / "language")
 
 
 def _may_wait(loop: ir.While) -> bool:
     """Whether another program can decide when the loop ends."""
-    watched = (op for block in loop.blocks for op in block.walk((ir.Atomic, ir.AtomicCas, ir.Load)))
-    return any(not op.reads for op in watched)
+    accesses = (op for block in loop.blocks for op in block.walk((ir.Atomic, ir.AtomicCas, ir.Load)))
+    watched = [op.result for op in accesses if not op.reads and not atomics.is_private(op.operands[0])]
+    return bool(watched) and any(not ir.find_users(block).keys().isdisjoint(watched) for block in loop.blocks)
 
 
 class ProgramEmitter:
@@ -28,6 +33,8 @@ class ProgramEmitter:
         self.waits = False
         self.processor, self.contracts = processor, contracts
         self.f = f = self.module.function(native.ENTRY, "i32", native.PROGRAM_PARAMETERS)
+        self._location: Location | None = None
+        self._line = ("", 0)
         self._operands: dict[ir.Value, Operand] = {}
         for slot, argument in enumerate(kernel.body.arguments):
             place = f.offset(f["arguments"], 8 * slot)
@@ -50,10 +57,21 @@ class ProgramEmitter:
     def block(self, block: ir.Block, arguments: Sequence[Operand] = ()) -> list[Operand]:
         self._operands.update(zip(block.arguments, arguments, strict=True))
         for op in block.ops:
+            if op.location is not self._location and op.location and not isinstance(op, ir.Constant):
+                self._note_location(op.location)
             emitted = _EMITTERS[type(op)](self, op)
             if op.results:
                 self._operands.update(zip(op.results, [emitted] if isinstance(emitted, Operand) else emitted))
         return self.all(block.yields)
+
+    def _note_location(self, location: Location) -> None:
+        """A comment that tools turn into line tables. It names the user's call, not our own function's inside."""
+        self._location = location
+        while location.caller and location.file.startswith(_OWN_SOURCE):
+            location = location.caller
+        if (line := (location.file, location.line)) != self._line:
+            self._line = line
+            self.f.comment(f"at {location}")
 
     # Control flow
 
@@ -101,6 +119,10 @@ class ProgramEmitter:
 
         return self.f.choose(self[op.mask], access, skip) if op.mask else access()
 
+    def meet(self, op: ir.GridBarrier) -> None:
+        self.waits = True
+        native.meet_grid(self.f)
+
     def splat(self, op: ir.Splat) -> Operand:
         source = op.source.producer
         if isinstance(source, ir.Constant):
@@ -117,7 +139,7 @@ class ProgramEmitter:
         value = self[op.value] if isinstance(op, ops.StoreVector) else None
         type = value.type if value else value_type(op.result)
         if value and isinstance(op, ops.StoreVector) and op.bypass:
-            self.f.do(f"store {value}, {self[op.pointer]}, align 16, !nontemporal !{{i32 1}}")
+            memory.store_around_caches(self.f, self.processor, self[op.pointer], value)
             return value
         return memory.access_vector(self.f, self.processor, type, self[op.pointer], self.optional(op.mask), value)
 
@@ -172,6 +194,7 @@ _EMITTERS: dict[type[ir.Op], Callable[[ProgramEmitter, Any], Any]] = {
     ir.Bitcast: lambda e, op: e.f.cast("bitcast", e[op.source], value_type(op.result)),
     ir.Math: _lanewise(arithmetic.math),
     ir.AddPointer: lambda e, op: e.f.offset(e[op.pointer], e[op.offset], element_type(op.pointer.type.pointee)),
+    ir.GridBarrier: ProgramEmitter.meet,
     ir.Splat: ProgramEmitter.splat,
     ir.Load: lambda e, op: e.masked(op, atomics.load),
     ir.Store: lambda e, op: e.masked(op, atomics.store),

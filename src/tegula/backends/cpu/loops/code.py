@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import Any
 
 from tegula import ir
@@ -100,7 +101,7 @@ class Code(ir.Builder):
 
     def _place(self, op: ir.Op, depth: int) -> tuple[Value, ...]:
         op.results = tuple([Value(type, op) for type in op.result_types()])
-        op.location = self.location
+        op.location = op.location or self.location
         self._scopes[depth].block.ops.append(op)
         for result in op.results:
             self._depths[result] = depth
@@ -129,11 +130,12 @@ class Code(ir.Builder):
     def offset(self, pointer: Value, count: Value | int) -> Value:
         return self.emit(ir.AddPointer(pointer, self.number(count)))
 
+    def fold(self, kind: ir.BinaryKind, values: Iterable[Value]) -> Value:
+        """Combine scalars, the outermost first, so that as much as possible is hoisted."""
+        return reduce(partial(self.binary, kind), sorted(dict.fromkeys(values), key=self.depth_of))
+
     def all_of(self, conditions: Iterable[Value]) -> Value:
-        result = self.constant(1, i1)
-        for condition in sorted(dict.fromkeys(conditions), key=self.depth_of):  # So that the outer part is hoisted.
-            result = self.binary("and", result, condition)
-        return result
+        return self.fold("and", [self.constant(1, i1), *conditions])
 
     def reserve(self, element: ir.Element, count: int) -> Value:
         """A new buffer. Truth values are kept as bytes."""
@@ -163,12 +165,13 @@ class Code(ir.Builder):
         if right is None:
             is_idempotent = op.left is op.right and kind in ("and", "or", "min", "max")
             return op.left if is_idempotent or (left == 0 and kind in ("shl", "shr")) else None
+        if kind == "and" and right == op.left.dtype.fit(-1):
+            return op.left
         if right == 0 and kind in ("mul", "and"):
             return op.right
         if right == 0 and kind in ("add", "sub", "or", "xor", "shl", "shr"):
             return op.left
-        is_neutral = kind in ("mul", "div") or (kind == "and" and op.left.element is i1)
-        return op.left if right == 1 and is_neutral else None
+        return op.left if right == 1 and kind in ("mul", "div") else None
 
     # Scopes
 

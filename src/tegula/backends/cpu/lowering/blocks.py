@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from functools import partial, reduce
 
 from tegula import ir
 from tegula.backends.cpu.loops.code import Code, State, number_of
@@ -21,15 +20,15 @@ from tegula.backends.native import Processor
 from tegula.ir import Value, i64
 
 
-def lower_to_loops(kernel: ir.Kernel, processor: Processor) -> None:
+def lower_to_loops(kernel: ir.Kernel, processor: Processor, cache_bytes: int | None = None) -> None:
     """Replace the kernel's body with loop IR."""
     body = ir.Block.taking([argument.type for argument in kernel.body.arguments])
-    tiles = Tiles(Code(body), Facts(kernel), processor)
+    tiles = Tiles(Code(body), Facts(kernel), processor, cache_bytes)
     tiles.scalars.update(zip(kernel.body.arguments, body.arguments))
     for argument, parameter in zip(body.arguments, kernel.parameters):
         tiles.code.alignments[argument] = parameter.divisibility & -parameter.divisibility
     sizes = (tiles.code.cast(tiles.code.emit(ir.NumPrograms(axis)), i64) for axis in range(3))
-    tiles.repeats = reduce(partial(tiles.code.binary, "mul"), sizes)
+    tiles.repeats = tiles.code.fold("mul", sizes)
     _BlockLowering(tiles, kernel.body).run()
     kernel.body = body
 
@@ -51,7 +50,7 @@ class _BlockLowering:
         self.wishes: dict[Value, Value] = {}
         self.stages = schedule_block(block, tiles.facts)
         plan_bypasses(tiles, self.stages)
-        self.prefetches = plan_prefetches(tiles, self.stages)
+        self.prefetches = plan_prefetches(tiles, self.stages, is_whole=not tiles.loop_depth)
         self.loans: dict[Value, dots.Rows] = {}
         for value, target in zip(block.yields, self.targets):
             if target:
@@ -152,7 +151,8 @@ class _BlockLowering:
         tiles, store = self.tiles, stage.store
         wished_first = sorted(stage.outputs, key=lambda value: value not in self.wishes)
         outputs = {value: self._buffer_for(value, stage, list(stage.dying)) for value in wished_first}
-        loads = [op for op in stage.ops if isinstance(op, ir.Load)]
+        is_local = store is not None and tiles.facts.is_local(store.pointer)
+        loads = [op for op in stage.ops if isinstance(op, ir.Load) and tiles.facts.is_local(op.pointer) == is_local]
         detour = None
         if store and loads and store.pointer.type.count > 1:
             ranges = Ranges(tiles)
@@ -207,7 +207,10 @@ class _BlockLowering:
 
         def run_body(state: State) -> State:
             self._bind(op.carried, buffers, state)
-            return _BlockLowering(tiles, op.body, buffers).run()
+            tiles.loop_depth += 1
+            following = _BlockLowering(tiles, op.body, buffers).run()
+            tiles.loop_depth -= 1
+            return following
 
         if isinstance(op, ir.While):
             test = op.test
@@ -234,7 +237,7 @@ class _BlockLowering:
         tiles.repeats = outer
 
     def _trips(self, start: Value, stop: Value, step: Value) -> Value:
-        """How often a loop runs. A 64-bit loop counts these, as its own counter could overflow on the way past `stop`."""
+        """How often a loop runs. A 64-bit loop counts these, as its own counter could overflow past `stop`."""
         code = self.code
         span = code.binary("sub", code.cast(stop, ir.u64), code.binary("add", code.cast(start, ir.u64), 1))
         trips = code.cast(code.binary("add", code.binary("div", span, code.cast(step, ir.u64)), 1), i64)

@@ -25,17 +25,17 @@ LONG_RUN_BYTES = 2048  # Writing part of a line is slow, and only a long run mak
 
 @cache
 def cache_share() -> int:
-    """The bytes of last-level cache that a launch can count on: half, as other cores use it too."""
+    """The bytes of last-level cache that a launch can count on: not all, as other cores use it too."""
     size = 32 << 20
     with suppress(OSError, ValueError):
         size = int(Path("/sys/devices/system/cpu/cpu0/cache/index3/size").read_text().strip().removesuffix("K")) << 10
-    return min(size, 64 << 20) // 2
+    return min(size, 64 << 20) * 3 // 4
 
 
 def plan_bypasses(tiles: Tiles, stages: Sequence[Stage]) -> None:
     """Note, for each store that may go around the caches, how many bytes its block moves each time that it runs."""
     facts = tiles.facts
-    if tiles.processor.architecture != "x86_64" or facts.synchronises:  # Such stores are not ordered.
+    if tiles.cache_bytes is None or facts.synchronises:  # Such stores are not ordered with atomics.
         return
     accesses = [op for stage in stages if not stage.is_loan for op in stage.ops if isinstance(op, ir.Load | ir.Store)]
     traffic = sum(op.pointer.type.count * op.pointer.type.pointee.size for op in accesses if facts.moves(op.pointer))
@@ -44,16 +44,19 @@ def plan_bypasses(tiles: Tiles, stages: Sequence[Stage]) -> None:
             tiles.traffic[op.pointer] = traffic
 
 
-def bypasses(sweep: Sweep, pointer: Value, lanes: Ramp, live_columns: Value) -> Value | None:
-    """The condition for storing the sweep's run of `lanes` around the caches, if that is ever done."""
+def bypasses(sweep: Sweep, pointer: Value, lanes: Ramp, columns: Value, wanted: Sequence[Value] = ()) -> Value | None:
+    """The condition for storing a run of `lanes` around the caches, in rows of `columns`, if that is ever done."""
     code, tiles, size = sweep.code, sweep.tiles, pointer.type.pointee.size
     if pointer not in tiles.traffic or sweep.width * size < ALIGNMENT or sweep.space.row_length * size < LINE_BYTES:
         return None
-    assert tiles.repeats
-    enough = cache_share() * sweep.space.row_length // tiles.traffic[pointer]
-    is_large = code.compare("gt", code.binary("mul", tiles.repeats, live_columns), enough)
-    start, length = code.cast(lanes.start, ir.i64), code.binary("mul", sweep.run_length(live_columns), size)
+    assert tiles.repeats and sweep.run and tiles.cache_bytes is not None
+    enough = tiles.cache_bytes * sweep.space.row_length // tiles.traffic[pointer]
+    is_large = code.compare("ge", code.binary("mul", tiles.repeats, columns), enough)
+    length = code.binary("mul", code.fold("min", [columns, *sweep.run.limits]), size)
     is_long = code.compare("ge", length, LONG_RUN_BYTES)
-    slack = code.select(is_long, code.binary("and", start, ALIGNMENT - 1), code.binary("or", start, length))
-    is_aligned = code.compare("eq", code.binary("and", slack, LINE_BYTES - 1), 0)
-    return code.all_of([is_large, is_aligned]) if sweep.is_steady(start) else None
+    are_lines = code.compare("eq", code.binary("and", length, LINE_BYTES - 1), 0)
+    are_lines = code.constant(0, ir.i1) if sweep.run.may_restart else are_lines
+    # Each row then costs one test of its address, which no address passes if the rest does not hold.
+    suits = code.all_of([is_large, code.binary("or", is_long, are_lines), *wanted])
+    low_bits = code.select(suits, code.select(is_long, code.number(ALIGNMENT - 1), LINE_BYTES - 1), -1)
+    return code.compare("eq", code.binary("and", code.cast(lanes.start, ir.i64), low_bits), 0)

@@ -26,7 +26,9 @@ class Facts:
         self._roots = {argument: argument for argument in kernel.body.arguments}
         self._loaded: set[Value | None] = set()
         self.synchronises = False  # With other programs.
+        self.pass_count = 0  # Roughly how many passes over tiles the kernel's text has.
         for op in kernel.walk():
+            self.pass_count += isinstance(op, ir.Store | ir.Fold | ir.Dot) and bool(op.operands[0].shape)
             if isinstance(op, (ir.AddPointer, ir.Bitcast, *VIEWS)) and op.operands[0] in self._roots:
                 self._roots.update(dict.fromkeys(op.results, self._roots[op.operands[0]]))
             if isinstance(op, ir.Load):
@@ -80,6 +82,11 @@ class Facts:
         if isinstance(op, ir.Binary) and op.kind in ("div", "rem") and not self.access.varying(op.right):
             return op
         return None
+
+    def jumps(self, pointer: Value) -> bool:
+        """Whether a pointer tile is put together from a remainder and from more than the same few places."""
+        terms = self.access.address(pointer).offset.terms
+        return len(terms) > 1 and any(self.division_of(atom) for term in terms for atom in term.atoms)
 
     def looked_up(self, index: Index) -> list[Value]:
         """The tiles whose elements must be read to bound `index`, even looking through divisions."""

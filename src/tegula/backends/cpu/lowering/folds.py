@@ -43,6 +43,10 @@ class Fold:
     def step(self, sweep: Sweep, state: State) -> State:
         raise NotImplementedError
 
+    def skip(self, state: State, number: Value, count: Value) -> State | None:
+        """The state after `count` vectors that hold only `number`, if that takes no loop."""
+        return None
+
     def widen(self, state: State, width: int) -> State:
         return state
 
@@ -134,6 +138,13 @@ class RowReduction(Reduction):
             return sweep.combine(self.op.combine, state + values)
         carried = self.bits if self.spans_rows else range(self.space.run_bits)
         return self._extend(sweep, self._is_first(sweep, carried), state, values)
+
+    def skip(self, state: State, number: Value, count: Value) -> State | None:
+        code, kind = self.code, self.op.simple_kind
+        if kind not in ("add", "min", "max", "and", "or"):
+            return None
+        total = code.binary("mul", number, code.cast(count, number.dtype)) if kind == "add" else number
+        return [code.binary(kind, state[0], code.spread_over(total, self.width) if self.width > 1 else total)]
 
     def widen(self, state: State, width: int) -> State:
         return self._empty(width)

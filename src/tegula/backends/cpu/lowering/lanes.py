@@ -10,7 +10,6 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial, reduce
 from typing import NamedTuple
 
 from tegula import ir
@@ -25,11 +24,19 @@ class Ramp(NamedTuple):
     step: Value
 
 
+class Shortcut(NamedTuple):
+    """Where `condition` holds, which is unless an offset wraps, the lanes are the elements from `first` on."""
+
+    condition: Value
+    first: Value
+
+
 class Scattered(NamedTuple):
     """One pointer plus a vector of offsets."""
 
     base: Value
     offsets: Value
+    shortcut: Shortcut | None = None
 
 
 Lanes = Value | Ramp | Scattered  # A scalar is the same in every lane.
@@ -43,7 +50,13 @@ class Run:
     may_restart: bool = False  # Another run follows when this one ends, so a row may have many.
     wants_restarts: bool = False
     conditions: list[Value] = field(default_factory=list)
-    limits: list[Value] = field(default_factory=list)
+    limits: list[Value] = field(default_factory=list)  # On its length.
+    prospects: list[Value] = field(default_factory=list)  # Unless these hold, no later run will be long either.
+
+    def stop(self, code: Code, width: int) -> Value:
+        """The column where its whole vectors end."""
+        length = code.select(code.all_of(self.conditions), code.binary("and", code.fold("min", self.limits), -width), 0)
+        return code.binary("add", self.origin, length)
 
 
 def is_scalar(lanes: Lanes) -> bool:
@@ -56,7 +69,7 @@ def constant_step(ramp: Ramp) -> int | None:
 
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
-_SHORTEST_RUN = 16  # A smaller constant divisor is not worth starting runs for.
+_SHORTEST_RUN = 16  # A smaller divisor is not worth starting runs for.
 
 
 class LaneArithmetic:
@@ -78,13 +91,6 @@ class LaneArithmetic:
         if self.run and self.is_steady(condition):
             self.run.conditions.append(condition)
         return self.is_steady(condition)
-
-    def run_length(self, end: Value) -> Value:
-        """How many lanes of the run, up to the column `end`, meet all that has been assumed so far."""
-        assert self.run
-        code = self.code
-        limits = sorted([code.binary("sub", end, self.origin), *self.run.limits], key=code.depth_of)
-        return code.select(code.all_of(self.run.conditions), reduce(partial(code.binary, "min"), limits), 0)
 
     def _restarts(self) -> bool:
         assert self.run
@@ -113,7 +119,7 @@ class LaneArithmetic:
         code = self.code
         if isinstance(lanes, Value):
             return code.spread_over(lanes, self.width) if self.width > 1 else lanes
-        first, rest = lanes if isinstance(lanes, Scattered) else (self.first_lane(lanes), self.steps(lanes.step))
+        first, rest = lanes[:2] if isinstance(lanes, Scattered) else (self.first_lane(lanes), self.steps(lanes.step))
         if first.element.is_integer:
             return code.binary("add", self.vector(first), rest)
         return code.emit(ir.AddPointer(self.vector(first), rest))
@@ -190,16 +196,26 @@ class LaneArithmetic:
     def _divide(self, kind: ir.BinaryKind, ramp: Ramp, divisor: Value) -> Lanes | None:
         """Until the remainder wraps, the quotient stays and the remainder is a ramp."""
         code, step, known = self.code, constant_step(ramp), number_of(divisor)
-        if not self.run or step is None or step <= 0 or not self.is_steady(ramp.start, divisor):
+        if (
+            not self.run
+            or step is None
+            or not 0 < _SHORTEST_RUN * step <= divisor.dtype.highest
+            or not self.is_steady(ramp.start, divisor)
+        ):
             return None
         if (known is not None and known < _SHORTEST_RUN * step) or not self._restarts():
             return None
         if not self.assume(code.all_of([self.stays_in_range(ramp), code.compare("ge", ramp.start, 0)])):
             return None
-        self.assume(code.compare("gt", divisor, 0))
-        quotient = code.binary("div", ramp.start, divisor)
+        self.run.prospects.append(code.compare("ge", divisor, _SHORTEST_RUN * step))
+        self.assume(self.run.prospects[-1])
+        unsigned = ir.integer_type(divisor.dtype.bits, False)  # Which needs less care against traps.
+        quotient = code.cast(
+            code.binary("div", code.cast(ramp.start, unsigned), code.cast(divisor, unsigned)), divisor.dtype
+        )
         remainder = Ramp(code.binary("sub", ramp.start, code.binary("mul", quotient, divisor)), ramp.step)
-        self.run.limits.append(self._lanes_before(remainder, "lt", divisor))
+        room = code.cast(code.binary("sub", divisor, code.binary("add", remainder.start, 1)), i64)
+        self.run.limits.append(code.binary("add", code.binary("div", room, step), 1))
         return quotient if kind == "div" else remainder
 
     def stays_in_range(self, ramp: Ramp) -> Value:
@@ -231,17 +247,29 @@ class LaneArithmetic:
         if isinstance(pointer, Value) and pointer.shape:
             return code.emit(ir.AddPointer(pointer, self.vector(offset)))
         if is_scalar(offset):
-            if isinstance(pointer, Value):
-                return code.offset(pointer, _value(offset))
-            return type(pointer)(code.offset(pointer[0], _value(offset)), pointer[1])
+            return self._shift(pointer, _value(offset))
         wide = self._convert(offset, i64, fits=fits) if isinstance(offset, Ramp) else None
         if wide and not isinstance(pointer, Scattered):
             start, step = pointer if isinstance(pointer, Ramp) else (pointer, code.number(0))
             return Ramp(code.offset(start, wide.start), code.binary("add", step, wide.step))
         if isinstance(pointer, Value):
-            return Scattered(pointer, self.vector(offset))
-        base, offsets = self.scatter(pointer)
+            shortcut = None
+            if isinstance(offset, Ramp) and constant_step(offset) == 1 and not self.run:
+                shortcut = Shortcut(self.stays_in_range(offset), code.offset(pointer, offset.start))
+            return Scattered(pointer, self.vector(offset), shortcut)
+        base, offsets, _ = self.scatter(pointer)
         return Scattered(base, code.binary("add", code.cast(offsets, i64), code.cast(self.vector(offset), i64)))
+
+    def _shift(self, pointer: Lanes, count: Value) -> Lanes:
+        offset = self.code.offset
+        if isinstance(pointer, Value):
+            return offset(pointer, count)
+        if isinstance(pointer, Ramp):
+            return Ramp(offset(pointer.start, count), pointer.step)
+        base, offsets, shortcut = pointer
+        return Scattered(
+            offset(base, count), offsets, shortcut and shortcut._replace(first=offset(shortcut.first, count))
+        )
 
     def scatter(self, pointer: Ramp | Scattered) -> Scattered:
         return Scattered(self.first_lane(pointer), self.steps(pointer.step)) if isinstance(pointer, Ramp) else pointer

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import partial, reduce
+from typing import NamedTuple
 
 from tegula import ir
-from tegula.backends.cpu.lowering.lanes import Lanes
+from tegula.backends.cpu.lowering.lanes import Lanes, Ramp, Run, constant_step
 from tegula.backends.cpu.lowering.positions import VIEWS, Position, look_through
-from tegula.backends.cpu.lowering.sweep import Sweep
-from tegula.backends.cpu.lowering.tiles import Conjunct, Tiles
+from tegula.backends.cpu.lowering.sweep import Space, Sweep
+from tegula.backends.cpu.lowering.tiles import Conjunct, Mask, Tiles
 from tegula.ir import Value, i1
 
 
-def find_conjuncts(tiles: Tiles, mask: Value, position: Position) -> tuple[Conjunct, ...]:
+def find_conjuncts(tiles: Tiles, mask: Value, position: Position) -> Mask:
     found, seen, pending = [], set(), [Conjunct(mask, position)]
     while pending:
         if (conjunct := pending.pop()) in seen:
@@ -53,17 +53,59 @@ def assume_masks(sweep: Sweep, conjuncts: Iterable[Conjunct]) -> None:
     for conjunct in dict.fromkeys(conjuncts):
         comparison = _comparison(sweep, conjunct)
         is_assumed = comparison is not None and sweep.assume_comparison(*comparison)
-        if is_assumed or ((truth := _steady_truth(sweep, conjunct)) is not None and sweep.assume(truth)):
+        if not is_assumed and sweep.run and (truth := _steady_truth(sweep, conjunct)):
+            sweep.run.conditions.append(truth)
+            is_assumed = True
+        if is_assumed:
             sweep.known[conjunct] = sweep.code.constant(1, i1)
 
 
-def end_of_mask(sweep: Sweep, conjuncts: Iterable[Conjunct]) -> Value | None:
-    """A column from which the mask is false to the end of the row, if the conditions of the sweep's run hold."""
-    code, ends = sweep.code, []
-    for conjunct in conjuncts:
+class Survey(NamedTuple):
+    """What is known of a row before its loops are built."""
+
+    ended: list[Mask]  # The masks that have an end.
+    end: Value  # A multiple of the width from which all of those are false.
+    columns: Value  # Likewise, if no mask switches the whole row off.
+    restarts: bool  # Whether it pays to start another run when one ends.
+    is_contiguous: bool  # Whether every access is, within a run.
+
+
+def survey_row(
+    space: Space, width: int, row: Value, masks: Iterable[Mask], accesses: Iterable[ir.Load | ir.Store]
+) -> Survey:
+    code, length = space.tiles.code, space.row_length
+    run, whole = Run(code.number(0), length, code.depth + 1), code.number(length)
+    ended, bounds, ends = [], [], []
+    # What changes along the row stays in this block, which is dropped. What is steady is hoisted out of it.
+    scratch = ir.Block.taking([row.type])
+    with code.scope(scratch, hoists=True):
+        sweep = Sweep(space, width, row, scratch.arguments[0], run)
+        for mask in masks:
+            limits, truths = _take_apart(sweep, mask)
+            if limits or truths:
+                ended.append(mask)
+                bounds.append(
+                    code.binary("and", code.binary("add", code.fold("min", [whole, *limits]), width - 1), -width)
+                )
+                ends.append(code.select(code.all_of(truths), bounds[-1], 0))
+        is_sound = code.all_of(run.conditions)
+        pointers = [sweep[op.pointer] if space.tiles.facts.is_free(op.pointer) else None for op in accesses]
+    return Survey(
+        ended,
+        code.select(is_sound, code.fold("max", ends or [whole]), length),
+        code.fold("max", bounds or [whole]),
+        run.wants_restarts,
+        all(isinstance(pointer, Ramp) and constant_step(pointer) == 1 for pointer in pointers),
+    )
+
+
+def _take_apart(sweep: Sweep, mask: Mask) -> tuple[list[Value], list[Value]]:
+    """The columns from which one of the mask's tests fails for good, and the tests that hold all along or nowhere."""
+    limits, truths = [], []
+    for conjunct in mask:
         comparison = _comparison(sweep, conjunct)
-        if (end := comparison and sweep.end_of_comparison(*comparison)) is not None:
-            ends.append(end)
+        if (limit := comparison and sweep.end_of_comparison(*comparison)) is not None:
+            limits.append(limit)
         elif (truth := _steady_truth(sweep, conjunct)) is not None:
-            ends.append(code.select(truth, code.number(sweep.space.row_length), 0))
-    return reduce(partial(code.binary, "min"), sorted(ends, key=code.depth_of)) if ends else None
+            truths.append(truth)
+    return limits, truths

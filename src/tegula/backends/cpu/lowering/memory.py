@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from tegula import ir
 from tegula.backends.cpu.loops.code import Code, State, number_of
 from tegula.backends.cpu.loops.ops import Extract, LoadLanes, LoadVector, Pack, StoreLanes, StoreVector
@@ -39,8 +41,14 @@ def _scattered(lanes: LaneArithmetic, pointer: Lanes) -> tuple[Value, Value, int
     code = lanes.code
     if isinstance(pointer, Value) and pointer.shape:
         return code.cast(code.number(0), pointer.element), code.cast(pointer, i64), 1
-    base, offsets = lanes.scatter(Ramp(pointer, code.number(0)) if isinstance(pointer, Value) else pointer)
+    base, offsets, _ = lanes.scatter(Ramp(pointer, code.number(0)) if isinstance(pointer, Value) else pointer)
     return base, offsets, base.type.pointee.size
+
+
+def _ways(code: Code, pointer: Scattered) -> tuple[Ramp, Scattered]:
+    """The lanes with and without their shortcut."""
+    assert pointer.shortcut
+    return Ramp(pointer.shortcut.first, code.number(1)), Scattered(pointer.base, pointer.offsets)
 
 
 def _strided(lanes: LaneArithmetic, ramp: Ramp) -> list[Value]:
@@ -59,6 +67,11 @@ def load(lanes: LaneArithmetic, pointer: Lanes, mask: Lanes | None) -> Value:
         return code.here(ir.Load(pointer, mask if mask and number_of(mask) != 1 else None))
     live = _live_lanes(lanes, mask)
     step = constant_step(pointer) if isinstance(pointer, Ramp) else None
+    if isinstance(pointer, Scattered) and pointer.shortcut:
+        ways = _ways(code, pointer)
+        return code.branch(
+            pointer.shortcut.condition, lambda: [load(lanes, ways[0], mask)], lambda: [load(lanes, ways[1], mask)]
+        )[0]
     if not isinstance(pointer, Ramp) or (live and step != 1):
         return code.here(LoadLanes(*_scattered(lanes, pointer), live))
     ramp, first = pointer, lanes.first_lane(pointer)
@@ -83,6 +96,9 @@ def store(lanes: LaneArithmetic, pointer: Lanes, value: Lanes, mask: Lanes | Non
     step = constant_step(pointer) if isinstance(pointer, Ramp) else None
     if width == 1:
         code.append(ir.Store(lanes.vector(pointer), data, live))
+    elif isinstance(pointer, Scattered) and pointer.shortcut:
+        near, apart = (partial(store, lanes, way, data, live, None) for way in _ways(code, pointer))
+        code.branch(pointer.shortcut.condition, near, apart)
     elif not isinstance(pointer, Ramp) or (live and step != 1):
         code.append(StoreLanes(*_scattered(lanes, pointer), data, live))
     elif step == -1:
@@ -110,7 +126,9 @@ def divert(lanes: LaneArithmetic, condition: Value, pointer: Lanes, row: Value) 
     if isinstance(pointer, Scattered):
         counting = code.numbers(range(lanes.width), pointer.offsets.dtype)
         offsets = code.select(lanes.vector(condition), counting, pointer.offsets)
-        return Scattered(code.select(condition, code.offset(row, lanes.column), pointer.base), offsets)
+        here, shortcut = code.offset(row, lanes.column), pointer.shortcut
+        shortcut = shortcut and shortcut._replace(first=code.select(condition, here, shortcut.first))
+        return Scattered(code.select(condition, here, pointer.base), offsets, shortcut)
     start, step = pointer if isinstance(pointer, Ramp) else (pointer, code.number(0))
     return Ramp(
         code.select(condition, code.offset(row, lanes.origin), start), code.select(condition, code.number(1), step)

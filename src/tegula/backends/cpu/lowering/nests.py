@@ -10,7 +10,6 @@ lower bound can make a row plain again, the first two loops take turns.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial, reduce
 from itertools import islice
 from typing import NamedTuple
 
@@ -19,12 +18,12 @@ from tegula.backends.cpu.loops.code import State, number_of
 from tegula.backends.cpu.lowering import memory
 from tegula.backends.cpu.lowering.bypassing import bypasses
 from tegula.backends.cpu.lowering.folds import Fold, plan_fold
-from tegula.backends.cpu.lowering.lanes import Ramp, Run, constant_step, is_scalar
-from tegula.backends.cpu.lowering.masks import assume_masks, end_of_mask, find_conjuncts
+from tegula.backends.cpu.lowering.lanes import Ramp, Run
+from tegula.backends.cpu.lowering.masks import Survey, assume_masks, find_conjuncts, survey_row
 from tegula.backends.cpu.lowering.positions import bit_count, in_order, row_bits
-from tegula.backends.cpu.lowering.prefetching import Stream, prefetch
+from tegula.backends.cpu.lowering.prefetching import Stream, follow_runs, prefetch
 from tegula.backends.cpu.lowering.sweep import Space, Sweep
-from tegula.backends.cpu.lowering.tiles import Conjunct, Padding, Tiles
+from tegula.backends.cpu.lowering.tiles import Mask, Padding, Tiles
 from tegula.ir import Value, i1
 
 NARROWEST_ACCESS = 4  # Rows that are shorter share a vector, and are gathered.
@@ -57,8 +56,8 @@ class Nest:
         detour: Detour | None = None,
         streams: Sequence[Stream] = (),
     ) -> None:
-        self.streams = streams
-        self.tiles, self.code, self.ops, self.outputs, self.detour = tiles, tiles.code, ops, outputs, detour
+        self.tiles, self.code, self.ops, self.outputs = tiles, tiles.code, ops, outputs
+        self.detour, self.streams = detour, streams
         self.accesses = [op for op in ops if isinstance(op, ir.Load | ir.Store)]
         order = in_order(shape)
         shaped = (op.operands[0] for op in ops if isinstance(op, ir.Load | ir.Store | ir.Fold))
@@ -71,7 +70,7 @@ class Nest:
         self.padded = {value: found for value, found in paddings if found and found.run_bits == self.space.run_bits}
         self.has_dead_work = bool(outputs) or any(fold.needs_every_lane for fold in self.folds.values())
         self._sizes: list[int] = []
-        self._live_columns = self.code.number(self.space.row_length)
+        self._survey: Survey  # Of the row that is being built.
 
     def _choose_width(self, bits: int) -> int:
         native, row = self.tiles.native_width, 1 << self.row_bits
@@ -98,83 +97,95 @@ class Nest:
     # One row
 
     def _row(self, row: Value, state: State) -> State:
-        code, length = self.code, self.space.row_length
+        code, length, zero = self.code, self.space.row_length, self.code.number(0)
         state = [value for fold, own in self._by_fold(state) for value in fold.begin_row(own)]
-        survey = _Survey(self, row)
-        self._live_columns = survey.end
+        survey = self._survey = survey_row(self.space, self.width, row, self._governing_masks(), self.accesses)
         if not self.accesses or self.width == 1 or 1 << self.row_bits < self.width:
-            state = self._general(row, code.number(0), survey.end, state, hoists=True)
+            state = self._general(row, zero, survey.end, state, is_main=True)
         elif survey.restarts and length > self.width:
-            state = self._take_turns(row, survey, state)
+            state = self._take_turns(row, state)
         else:
-            state, covered = self._plain(row, Run(code.number(0), length, code.depth + 1), survey, state)
-            stop = code.binary("and", covered, -survey.plain_width)
-            state = self._general(row, stop, survey.end, state) if number_of(stop) != length else state
-        if self.has_dead_work and number_of(survey.end) != length:
+            run, width = self._start_run(zero), self._plain_width()
+            state = self._plain(row, run, width, state)
+            state = self._general(row, run.stop(code, width), survey.end, state)
+        if self.has_dead_work:
             live = state
-            state = code.branch(
-                code.compare("lt", survey.end, length), lambda: self._dead(row, survey, live), lambda: live
-            )
+            state = code.branch(code.compare("lt", survey.end, length), lambda: self._dead(row, live), lambda: live)
         for fold, own in self._by_fold(state):
-            fold.end_row(self._sweep(row, code.number(0)), own)
+            fold.end_row(self._sweep(row, zero), own)
         return state
 
-    def _general(self, row: Value, start: Value, stop: Value, state: State, *, hoists: bool = False) -> State:
+    def _governing_masks(self) -> list[Mask]:
+        """The masks that must all have ended before the rest of a row is dead."""
+        if not self.has_dead_work:
+            return [self.masks[op.mask] for op in self.accesses if isinstance(op, ir.Store) and op.mask]
+        inherited = (mask for padding in self.padded.values() for mask in padding.masks)
+        return list(dict.fromkeys([*self.masks.values(), *inherited]))
+
+    def _plain_width(self) -> int:
+        survey, length = self._survey, self.space.row_length
+        if not survey.is_contiguous or not all(fold.can_widen for fold in self.folds.values()):
+            return self.width
+        # What is left over after the wide vectors is slower, so rows that may be cut short should be much longer.
+        return min(self.width * _unrolling(len(self.ops)), max(self.width, length // 8 if survey.ended else length))
+
+    def _start_run(self, origin: Value, *, may_restart: bool = False) -> Run:
+        code, survey, length = self.code, self._survey, self.space.row_length
+        # A run stops by itself where one of the nest's own masks does.
+        end = code.number(length) if any(mask in survey.ended for mask in self.masks.values()) else survey.end
+        return Run(origin, length, code.depth + 1, may_restart, limits=[code.binary("sub", end, origin)])
+
+    def _general(self, row: Value, start: Value, stop: Value, state: State, *, is_main: bool = False) -> State:
         def body(column: Value, state: State) -> State:
+            self.code.alignments[column] = self.width
             sweep = self._sweep(row, column)
-            prefetch(sweep, self.streams if hoists else (), stop)
+            prefetch(sweep, self.streams if is_main else (), self._survey.columns)
             return self._step(sweep, state)
 
-        return self.code.loop(start, stop, self.width, state, body, hoists=hoists)
+        if number_of(start) == self.space.row_length:
+            return state
+        return self.code.loop(start, stop, self.width, state, body, hoists=is_main)
 
-    def _plain(self, row: Value, run: Run, survey: _Survey, state: State) -> tuple[State, Value]:
-        """Loop over the run's whole vectors, and give the run's length too."""
-        code, origin, width = self.code, run.origin, survey.plain_width
+    def _plain(self, row: Value, run: Run, width: int, state: State) -> State:
+        """Loop over the run's whole vectors."""
 
         def body(column: Value, state: State) -> State:
             sweep = Sweep(self.space, width, row, column, run)
-            prefetch(sweep, self.streams, survey.end)
+            prefetch(sweep, self.streams, self._survey.columns)
             assume_masks(sweep, [conjunct for mask in self.masks.values() for conjunct in mask])
+            follow_runs(sweep, self.accesses if run.may_restart else ())
             return self._step(sweep, state)
 
-        def run_length() -> Value:
-            return Sweep(self.space, width, row, origin, run).run_length(survey.end)
-
-        def stop() -> Value:
-            return code.binary("add", origin, code.binary("and", run_length(), -width))
+        def loop(state: State) -> State:
+            return self.code.loop(run.origin, lambda: run.stop(self.code, width), width, state, body)
 
         if width == self.width:
-            return code.loop(origin, stop, width, state, body), run_length()
+            return loop(state)
         before = self._by_fold(state)
-        wide = code.loop(origin, stop, width, [value for fold, own in before for value in fold.widen(own, width)], body)
-        sweep = self._sweep(row, origin)
-        pairs = zip(before, self._by_fold(wide))
-        return [value for (fold, old), (_, new) in pairs for value in fold.narrow(sweep, old, new)], run_length()
+        after = self._by_fold(loop([value for fold, own in before for value in fold.widen(own, width)]))
+        sweep = self._sweep(row, run.origin)
+        return [value for (fold, old), (_, new) in zip(before, after) for value in fold.narrow(sweep, old, new)]
 
-    def _take_turns(self, row: Value, survey: _Survey, state: State) -> State:
-        code, width = self.code, self.width
+    def _take_turns(self, row: Value, state: State) -> State:
+        code, width, end = self.code, self.width, self._survey.end
 
         def turn(state: State) -> State:
             origin, *state = state
             code.alignments[origin] = width
-            state, covered = self._plain(row, Run(origin, self.space.row_length, code.depth + 1, True), survey, state)
-            stop = code.binary("add", origin, code.binary("and", covered, -width))
+            run = self._start_run(origin, may_restart=True)
+            state = self._plain(row, run, width, state)
             # One general vector gets past the end of the run, unless that is where a vector ends anyway.
-            after = code.binary(
-                "add", origin, code.binary("and", code.binary("add", code.binary("max", covered, 1), width - 1), -width)
-            )
-            return [after, *self._general(row, stop, after, state)]
+            reached = code.binary("max", run.stop(code, 1), code.binary("add", origin, 1))
+            onward = code.binary("and", code.binary("add", reached, width - 1), -width)
+            onward = code.select(code.all_of(run.prospects), onward, end)
+            return [onward, *self._general(row, run.stop(code, width), onward, state)]
 
-        return code.repeat([code.number(0), *state], lambda state: code.compare("lt", state[0], survey.end), turn)[1:]
+        return code.repeat([code.number(0), *state], lambda state: code.compare("lt", state[0], end), turn)[1:]
 
-    def _dead(self, row: Value, survey: _Survey, state: State) -> State:
-        code, space, false = self.code, self.space, self.code.constant(0, i1)
-        last = Sweep(space, 1, row, code.number(space.row_length - 1))
-        depth = code.depth + 1
-        # A later nest works the masks out again, when buffers may have been reused.
-        keeps_padding = all(
-            self.tiles.facts.reads_no_buffer(conjunct.test) for mask in survey.ended for conjunct in mask
-        )
+    def _dead(self, row: Value, state: State) -> State:
+        code, space, survey = self.code, self.space, self._survey
+        last, false = Sweep(space, 1, row, code.number(space.row_length - 1)), code.constant(0, i1)
+        steady: dict[Value, Value] = {}  # The tiles that are one number from here to the end of the row.
 
         def body(column: Value, state: State) -> State:
             sweep = self._sweep(row, column)
@@ -183,12 +194,23 @@ class Nest:
             sweep.known.update({mask[0]: false for mask in survey.ended if len(mask) == 1})
             sweep.known.update({(mask, space.order): false for mask in self.masks if self.masks[mask] in survey.ended})
             state = self._step(sweep, state)
-            for value in self.outputs if keeps_padding and code.depth == depth else ():
-                if isinstance(lanes := sweep[value], Value) and is_scalar(lanes) and code.depth_of(lanes) < depth:
-                    self.tiles.paddings[value] = Padding(tuple(survey.ended), space.run_bits)
+            for value in [*self.outputs, *(op.sources[0] for op in self.folds)]:
+                lanes = sweep[value]
+                if isinstance(lanes, Value) and not lanes.shape and code.depth_of(lanes) < code.depth_of(column):
+                    steady[value] = lanes
             return state
 
-        return code.loop(survey.end, space.row_length, self.width, state, body)
+        looped = self._by_fold(code.loop(survey.end, space.row_length, self.width, state, body))
+        # A later nest works the masks out again, when buffers may have been reused.
+        if all(self.tiles.facts.reads_no_buffer(conjunct.test) for mask in survey.ended for conjunct in mask):
+            padding = Padding(tuple(survey.ended), space.run_bits)
+            self.tiles.paddings.update({value: padding for value in self.outputs if value in steady})
+        count = code.binary("shr", code.binary("sub", code.number(space.row_length), survey.end), bit_count(self.width))
+        results: State = []
+        for (fold, before), (_, after) in zip(self._by_fold(state), looped):
+            number = steady.get(fold.op.sources[0])
+            results += (number and fold.skip(before, number, count)) or after
+        return results
 
     # One vector
 
@@ -223,55 +245,14 @@ class Nest:
             return
         pointer = sweep[op.pointer]
         if self.detour:
-            row = self.code.offset(self.detour.buffer, sweep.row_part(self.space.order))
+            buffer = self.code.emit(ir.Bitcast(self.detour.buffer, op.pointer.element))
+            row = self.code.offset(buffer, sweep.row_part(self.space.order))
             pointer = memory.divert(sweep, self.detour.condition, pointer, row)
         bypass = None
-        if (
-            sweep.run
-            and isinstance(pointer, Ramp)
-            and (bypass := bypasses(sweep, op.pointer, pointer, self._live_columns))
-        ):
-            bypass = self.code.all_of([bypass, *([self.detour.is_apart] if self.detour else [])])
+        if sweep.run and isinstance(pointer, Ramp):
+            is_apart = [self.detour.is_apart] if self.detour else []
+            bypass = bypasses(sweep, op.pointer, pointer, self._survey.columns, is_apart)
         memory.store(sweep, pointer, sweep[op.value], mask, bypass)
-
-
-class _Survey:
-    """Looks along a row before its loops are built: where its masks end, and what kind of runs it has."""
-
-    def __init__(self, nest: Nest, row: Value) -> None:
-        code, space, length = nest.code, nest.space, nest.space.row_length
-        run = Run(code.number(0), length, code.depth + 1)
-        # What changes along the row stays in this block, which is dropped. What is steady is hoisted out of it.
-        scratch = ir.Block.taking([row.type])
-        self.ended: list[tuple[Conjunct, ...]] = []
-        ends = []
-        with code.scope(scratch, hoists=True):
-            sweep = Sweep(space, nest.width, row, scratch.arguments[0], run)
-            for mask in self._masks(nest):
-                if (end := end_of_mask(sweep, mask)) is not None:
-                    self.ended.append(mask)
-                    ends.append(end)
-            sound = code.all_of(run.conditions)
-            pointers = [sweep[op.pointer] if nest.tiles.facts.is_free(op.pointer) else None for op in nest.accesses]
-        self.restarts = run.wants_restarts
-        self.end = code.number(length)
-        if ends:
-            last = reduce(partial(code.binary, "max"), ends)
-            rounded = code.binary("and", code.binary("add", last, nest.width - 1), -nest.width)
-            self.end = code.select(sound, code.binary("min", rounded, length), length)
-        is_contiguous = all(isinstance(pointer, Ramp) and constant_step(pointer) == 1 for pointer in pointers)
-        can_widen = is_contiguous and not self.restarts and all(fold.can_widen for fold in nest.folds.values())
-        # What is left over after the wide vectors is slower, so rows that may be cut short should be much longer.
-        widest = max(nest.width, length // 8 if ends else length)
-        self.plain_width = min(nest.width * _unrolling(len(nest.ops)), widest) if can_widen else nest.width
-
-    @staticmethod
-    def _masks(nest: Nest) -> list[tuple[Conjunct, ...]]:
-        """The masks that must all have ended before the rest of the row is dead."""
-        if not nest.has_dead_work:
-            return [nest.masks[op.mask] for op in nest.accesses if isinstance(op, ir.Store) and op.mask]
-        inherited = (mask for padding in nest.padded.values() for mask in padding.masks)
-        return list(dict.fromkeys([*nest.masks.values(), *inherited]))
 
 
 def copy_tile(tiles: Tiles, value: Value, buffer: Value) -> None:

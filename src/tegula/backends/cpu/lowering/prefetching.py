@@ -14,7 +14,6 @@ from functools import partial
 from typing import NamedTuple
 
 from tegula import ir
-from tegula.backends.cpu.loops.code import Code
 from tegula.backends.cpu.loops.ops import Prefetch, Reserve
 from tegula.backends.cpu.lowering.bypassing import LINE_BYTES, bypasses
 from tegula.backends.cpu.lowering.lanes import Ramp, Run, constant_step
@@ -27,6 +26,7 @@ from tegula.ir import Value, i64
 SMALLEST_TILE_BYTES = 512
 MOST_STREAMS = 6  # For one nest.
 ROWS_AHEAD = 2
+RUNS_AHEAD = 4
 LIGHT_NEST = 12  # Ops.
 
 
@@ -43,10 +43,17 @@ class Stream(NamedTuple):
     distance: Value
 
 
-def plan_prefetches(tiles: Tiles, stages: Sequence[Stage]) -> dict[Stage, list[Wish]]:
+def plan_prefetches(tiles: Tiles, stages: Sequence[Stage], *, is_whole: bool) -> dict[Stage, list[Wish]]:
+    """For the stages of one block, which `is_whole` if it is in no loop."""
     facts = tiles.facts
     nests = [stage for stage in stages if stage.op is None and not stage.is_loan]
-    if len(nests) == 1 and len(nests[0].shape) == 1 and len(nests[0].ops) <= LIGHT_NEST:
+    if (
+        is_whole
+        and facts.pass_count == 1
+        and len(nests) == 1
+        and len(nests[0].shape) == 1
+        and len(nests[0].ops) <= LIGHT_NEST
+    ):
         return {}  # Its streams never pause, so the hardware does better.
     busiest: dict[int, Stage] = {}
     for nest in sorted(nests, key=lambda nest: len(nest.ops)):
@@ -88,7 +95,21 @@ def open_streams(tiles: Tiles, wishes: Sequence[Wish]) -> list[Stream]:
     return streams
 
 
-def prefetch(sweep: Sweep, streams: Sequence[Stream], live_columns: Value) -> None:
+def follow_runs(sweep: Sweep, accesses: Sequence[ir.Load | ir.Store]) -> None:
+    """Inside a loop over one of many runs: prefetch a later run of each access that jumps from one run to the next."""
+    code, facts = sweep.code, sweep.tiles.facts
+    assert sweep.run
+    for pointer in dict.fromkeys(
+        op.pointer for op in accesses if facts.is_free(op.pointer) and facts.jumps(op.pointer)
+    ):
+        lanes = sweep[pointer]
+        if isinstance(lanes, Ramp) and constant_step(lanes) == 1 and sweep.is_steady(lanes.start):
+            with code.outside(sweep.run.depth - 1):
+                distance = code.binary("mul", predict_move(sweep.tiles, lanes.start), RUNS_AHEAD)
+            _fetch(sweep, lanes, distance)
+
+
+def prefetch(sweep: Sweep, streams: Sequence[Stream], columns: Value) -> None:
     """Inside a loop along a row. Nothing is tested: if an index wraps, the wrong lines are fetched."""
     code, space = sweep.code, sweep.space
     origin = sweep.origin if sweep.run else code.number(0)
@@ -101,13 +122,12 @@ def prefetch(sweep: Sweep, streams: Sequence[Stream], live_columns: Value) -> No
         )
         lanes = ahead[pointer]
         if isinstance(lanes, Ramp) and constant_step(lanes) == 1:
-            size = pointer.type.pointee.size
-            start = code.offset(code.emit(ir.Bitcast(lanes.start, ir.PointerType(ir.u8))), distance)
-            first = ahead.first_lane(Ramp(start, code.number(size)))
-            fetch = partial(_fetch, code, first, sweep.width * size)
-            code.branch(bypasses(ahead, pointer, lanes, live_columns) or code.constant(0, ir.i1), list, fetch)
+            is_bypassed = bypasses(ahead, pointer, lanes, columns) or code.constant(0, ir.i1)
+            code.branch(is_bypassed, list, partial(_fetch, ahead, lanes, distance))
 
 
-def _fetch(code: Code, first: Value, size: int) -> None:
-    for line in range(0, size, LINE_BYTES):
+def _fetch(sweep: Sweep, lanes: Ramp, distance: Value) -> None:
+    code, size = sweep.code, lanes.start.type.pointee.size
+    first = code.offset(code.emit(ir.Bitcast(sweep.first_lane(lanes), ir.PointerType(ir.u8))), distance)
+    for line in range(0, sweep.width * size, LINE_BYTES):
         code.append(Prefetch(code.offset(first, line)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial, reduce
+from functools import reduce
 from typing import NamedTuple
 
 from tegula import ir
@@ -56,8 +56,8 @@ class Ranges:
 
     def _multiply(self, left: Interval, right: Interval) -> Interval:
         code = self.code
-        corners = list(dict.fromkeys(code.binary("mul", a, b) for a in left for b in right))
-        return Interval(reduce(partial(code.binary, "min"), corners), reduce(partial(code.binary, "max"), corners))
+        corners = [code.binary("mul", a, b) for a in left for b in right]
+        return Interval(code.fold("min", corners), code.fold("max", corners))
 
     def _atom(self, atom: Atom, shape: ir.Shape) -> Interval:
         code = self.code
@@ -115,7 +115,7 @@ class Ranges:
         return self.code.cast(self.code.offset(base, offset), i64)
 
     def require_apart(self, loaded: Value, stored: Value) -> Value:
-        """Require that no lane loads what another lane stores. Give the stronger condition that the ranges are apart."""
+        """Require that no lane loads what another stores. Give the stronger condition that the ranges are apart."""
         code = self.code
         offsets = [self.access.address(pointer).offset for pointer in (loaded, stored)]
         starts, ends = [], []

@@ -19,10 +19,13 @@ class Conjunct(NamedTuple):
     position: Position
 
 
+Mask = tuple[Conjunct, ...]
+
+
 class Padding(NamedTuple):
     """Each row of `2 ** run_bits` elements repeats one number from where all of these masks have ended."""
 
-    masks: tuple[tuple[Conjunct, ...], ...]
+    masks: tuple[Mask, ...]
     run_bits: int
 
 
@@ -31,11 +34,13 @@ class Tiles:
     code: Code
     facts: Facts
     processor: Processor
+    cache_bytes: int | None  # A launch that moves this much stores around the caches.
     scalars: dict[Value, Value] = field(default_factory=dict)
     buffers: dict[Value, Value] = field(default_factory=dict)  # A pointer to each kept tile, which is row-major.
     paddings: dict[Value, Padding] = field(default_factory=dict)
     traffic: dict[Value, int] = field(default_factory=dict)  # By the pointer of a store: see `plan_bypasses`.
     repeats: Value | None = None  # Roughly how often the launch runs the block that is being lowered.
+    loop_depth: int = 0  # How many of the kernel's own loops are around it.
 
     @property
     def native_width(self) -> int:

@@ -1,0 +1,230 @@
+"""Results at the seams of the CPU's loops: where runs end, masks end, accesses overlap and buffers are reused."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tegula
+import tegula.language as tl
+from tests.targets import guarded
+
+pytestmark = pytest.mark.usefixtures("any_width")
+
+
+def whole_numbers(*shape, dtype=np.float32):
+    return np.random.default_rng(0).integers(-50, 50, shape).astype(dtype)
+
+
+@tegula.jit(do_not_specialize=["low", "high"])
+def window(x, out, total, low, high, N: tl.constexpr):
+    i = tl.arange(0, N)
+    live = (i >= low) & (high - i > 0)
+    v = tl.load(x + (i - low), live, other=3)
+    tl.store(total, tl.sum(v.to(tl.int32)))
+    tl.store(out + (i - low), v + 1, live)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float32])
+def test_lanes_outside_two_bounds_are_never_touched(dtype):
+    for low, high in (0, 256), (0, 1), (3, 200), (64, 128), (65, 66), (17, 255):
+        for side in "start", "end":
+            x, out = (guarded(whole_numbers(high - low, dtype=dtype), side) for _ in range(2))
+            total = np.zeros(1, np.int32)
+            window[(1,)](x, out, total, low, high, 256)
+            assert_array_equal(out, x + 1)
+            assert total == x.astype(int).sum() + 3 * (256 - len(x))
+
+
+@tegula.jit(do_not_specialize=["first", "width", "n"])
+def unflatten(x, out, first, width, n, N: tl.constexpr):
+    i = tl.arange(0, N)
+    at = first + i
+    tl.store(out + i, tl.load(x + 1000 + at // width * 2 + at % width, i < n), i < n)
+
+
+def test_runs_of_a_flat_index():
+    x = whole_numbers(4000)
+    for first in 0, 37, -100:
+        for width in 1, 3, 16, 17, 64, 100, 999, -20:
+            out = np.zeros(512, np.float32)
+            unflatten[(1,)](x, out, first, width, 500, 512)
+            at = first + np.arange(500)
+            remainder = np.fmod(at, width)
+            assert_array_equal(out, [*x[1000 + (at - remainder) // width * 2 + remainder], *[0] * 12])
+
+
+@tegula.jit(do_not_specialize=["first", "back"])
+def past_the_largest_offset(x, out, first, back, N: tl.constexpr):
+    i = tl.arange(0, N)
+    at = first + i
+    tl.store(out + i, tl.load(x + back + at, at < 0, other=-1))
+
+
+def test_an_offset_that_wraps_inside_a_vector():
+    x, out = whole_numbers(64), np.zeros(64, np.float32)
+    past_the_largest_offset[(1,)](x, out, 2**31 - 5, 2**31, 64)
+    assert_array_equal(out, [*[-1] * 5, *x[:59]])
+
+
+@tegula.jit(do_not_specialize=["cols"])
+def shift_rows(x, out, cols, R: tl.constexpr, C: tl.constexpr):
+    c = tl.arange(0, C)[None, :]
+    at = tl.arange(0, R)[:, None] * cols + c
+    tl.store(out + at, tl.load(x + at, c < cols) + 1, c < cols)
+
+
+def test_a_store_that_overlaps_its_load_waits_for_it():
+    for source, target in (0, 0), (0, 1), (9, 0), (0, 45), (0, 400):
+        memory = whole_numbers(800)
+        want = memory.copy()
+        want[target : target + 360] = memory[source : source + 360] + 1
+        shift_rows[(1,)](memory[source:], memory[target:], 45, 8, 64)
+        assert_array_equal(memory, want)
+
+
+@tegula.jit
+def scale(x, out, n, N: tl.constexpr):
+    i = tl.program_id(0) * N + tl.arange(0, N)
+    tl.store(out + i, tl.load(x + i, i < n) * 2, i < n)
+
+
+def test_stores_around_the_caches_at_any_alignment():
+    x = whole_numbers(2500)
+    for start in range(17):
+        out = np.zeros(2600, np.float32)
+        scale[(3,)](x, out[start:], 2500, 1024)
+        assert_array_equal(out, [*[0] * start, *x * 2, *[0] * (100 - start)])
+
+
+@tegula.jit(do_not_specialize=["rows", "cols"])
+def padded_statistics(x, out, sums, rows, cols, R: tl.constexpr, C: tl.constexpr):
+    r, c = tl.arange(0, R), tl.arange(0, C)[None, :]
+    v = tl.load(x + r[:, None] * cols + c, (r[:, None] < rows) & (c < cols), other=-2)
+    shifted = v - tl.max(v, 1)[:, None]
+    tl.store(sums + r, tl.sum(shifted * shifted, 1))
+    tl.store(out + r[:, None] * C + c, shifted)
+
+
+def test_lanes_past_a_mask_still_count():
+    for rows, cols in (4, 128), (3, 45), (4, 64), (1, 1), (0, 9):
+        x = whole_numbers(max(rows, 1), cols)
+        out, sums, padded = np.zeros((4, 128), np.float32), np.zeros(4, np.float32), np.full((4, 128), -2.0)
+        padded_statistics[(1,)](x, out, sums, rows, cols, 4, 128)
+        padded[:rows, :cols] = x[:rows]
+        assert_array_equal(out, padded - padded.max(1, keepdims=True))
+        assert_array_equal(sums, (out * out).sum(1))
+
+
+@tegula.jit
+def turned(x, out, x_row, x_col, out_row, out_col, R: tl.constexpr, C: tl.constexpr):
+    r, c = tl.arange(0, R)[:, None], tl.arange(0, C)[None, :]
+    v = tl.load(x + r * x_row + c * x_col)
+    tl.store(out + r * out_row + c * out_col, tl.cumsum(v, 1).to(v.dtype) + tl.max(v, 0)[None, :].to(v.dtype))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "orders"),
+    [(np.float32, (32, 16), "FF"), (np.int8, (16, 64), "FC"), (np.float64, (4, 32), "CF"), (np.int16, (64, 2), "FC")],
+)
+def test_column_major_tiles(dtype, shape, orders):
+    x, out = np.array(whole_numbers(*shape, dtype=dtype), order=orders[0]), np.zeros(shape, dtype, order=orders[1])
+    turned[(1,)](x, out, *(stride // x.itemsize for stride in x.strides + out.strides), *shape)
+    assert_array_equal(out, x.cumsum(1).astype(dtype) + x.max(0))
+
+
+@tegula.jit
+def rotate(x, out, steps, N: tl.constexpr):
+    at = tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :]
+    a = tl.load(x + at)
+    b, c = a + 1, a
+    for step in range(steps):
+        if step % 3 == 1:
+            c = c - b
+        a, b, c = b + c, tl.trans(a), tl.trans(c)
+    tl.store(out + at, a + 3 * b + 5 * c)
+
+
+def test_carried_tiles_that_swap_places():
+    x = whole_numbers(16, 16, dtype=np.int32)
+    a, b, c = x, x + 1, x
+    for steps in range(6):
+        out = np.zeros_like(x)
+        rotate[(1,)](x, out, steps, 16)
+        assert_array_equal(out, a + 3 * b + 5 * c)
+        c = c - b if steps % 3 == 1 else c
+        a, b, c = b + c, a.T, c.T
+
+
+@tegula.jit
+def accumulate(x, out, steps, R: tl.constexpr, C: tl.constexpr):
+    r, c = tl.arange(0, R), tl.arange(0, C)
+    across, down, peak = tl.full((R, C), 2, tl.int32), tl.zeros((R, C), tl.int32), tl.full((R, C), -9, tl.int32)
+    pointers = x + r[:, None] * C + c[None, :]
+    for _ in range(steps):
+        v = tl.load(pointers)
+        across, down, peak = across + v, v + down, tl.maximum(peak, v)
+        pointers += R * C
+    tl.store(out + r, tl.sum(across, 1))
+    tl.store(out + R + c, tl.sum(down, 0))
+    tl.store(out + R + C, tl.max(peak))
+
+
+def test_accumulators_that_are_only_reduced():
+    for steps in 0, 3:
+        x, out = whole_numbers(3, 4, 128, dtype=np.int32), np.zeros(133, np.int32)
+        accumulate[(1,)](x, out, steps, 4, 128)
+        seen = x[:steps]
+        assert_array_equal(out, [*seen.sum((0, 2)) + 256, *seen.sum((0, 1)), seen.max(initial=-9)])
+
+
+@tegula.jit
+def look_up(table, ids, out, N: tl.constexpr):
+    r, c = tl.arange(0, 8), tl.arange(0, N)[None, :]
+    rows = table + tl.load(ids + r)[:, None] * 2 * N + c
+    for half in range(2):
+        tl.store(out + r[:, None] * 2 * N + half * N + c, tl.load(rows + half * N))
+
+
+def test_rows_looked_up_before_a_loop_even_in_place():
+    table, ids = whole_numbers(8, 128), np.array([7, 0, 0, 1, 2, 6, 3, 4])
+    want = table[ids]
+    look_up[(1,)](table, ids, table, 64)
+    assert_array_equal(table, want)
+
+
+@tegula.jit
+def decayed_products(a, b, decay, out, M, K, N: tl.constexpr):
+    i = tl.arange(0, N)
+    acc = tl.zeros((N, N), tl.float32)
+    for done in range(0, K, N):
+        k = done + i
+        left = tl.load(a + (i % M)[:, None] * K + k[None, :], k[None, :] < K)
+        right = tl.load(b + k[:, None] + i[None, :] * K, k[:, None] < K)
+        acc = tl.dot(left, right, acc * tl.load(decay + i)[:, None], input_precision="ieee")
+    tl.store(out + i[:, None] * N + i[None, :], acc)
+
+
+def test_factors_read_in_place_or_copied():
+    for rows in 16, 5:
+        a, b, decay = guarded(whole_numbers(rows, 40), "end"), guarded(whole_numbers(16, 40), "end"), whole_numbers(16)
+        out, want = np.zeros((16, 16), np.float32), 0
+        decayed_products[(1,)](a, b, decay, out, rows, 40, 16)
+        for done in range(0, 40, 16):
+            want = want * decay[:, None] + a[np.arange(16) % rows, done : done + 16] @ b[:, done : done + 16].T
+        assert_allclose(out, want, rtol=1e-5)
+
+
+@tegula.jit(do_not_specialize=["divisor"])
+def divide(x, out, divisor, N: tl.constexpr):
+    i = tl.arange(0, N)
+    tl.store(out + i, tl.load(x + i) // divisor.to(x.dtype.element_ty))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32])
+def test_division_by_one_number_is_exact_around_its_multiples(dtype):
+    top = np.iinfo(dtype).max
+    for divisor in 1, 3, 7, 49, 641, 65537, 2**31 - 1:
+        multiples = np.linspace(1, top // divisor, 128).astype(np.int64) * divisor
+        x, out = np.concatenate([multiples, multiples - 1]).astype(dtype), np.zeros(256, dtype)
+        divide[(1,)](x, out, divisor, 256)
+        assert_array_equal(out, x // dtype(divisor))
