@@ -56,7 +56,7 @@ def test_a_launch_raises_if_a_pass_forgets_the_waits(monkeypatch):
     class Forgetful(backend.ScratchpadBackend):
         name = "forgetful"
 
-    monkeypatch.setattr(backend, "drop_cache_hints", forget_waits)
+    monkeypatch.setattr(backend, "drop_prefetches", forget_waits)
     x = np.zeros(16, np.int32)
     with tegula.target(Forgetful(dma="all")), pytest.raises(DmaError, match="read before the wait"):
         shift[(1,)](x, x.copy(), 16, 16)

@@ -14,7 +14,7 @@ from tegula.backends.base import Artifact, Executable, Grid, Region
 from tegula.backends.cpu.backend import CpuBackend
 from tegula.backends.cpu.emitter.program import ProgramEmitter
 from tegula.backends.cpu.loops.arena import place_buffers
-from tegula.backends.cpu.loops.ops import Call, Prefetch, Reserve, StoreVector
+from tegula.backends.cpu.loops.ops import Call, Prefetch, Reserve
 from tegula.backends.cpu.lowering.blocks import lower_to_loops
 from tegula.backends.hardware import DmaEngine, Hardware, MatrixShape, MemorySpace, check_hardware
 from tegula.backends.scratchpad.engine import Model, Statistics
@@ -62,11 +62,9 @@ class Lowered(NamedTuple):
     copies: str  # How each access is made, and why.
 
 
-def drop_cache_hints(kernel: ir.Kernel) -> None:
-    """A scratchpad machine has no cache to prefetch into or to bypass."""
+def drop_prefetches(kernel: ir.Kernel) -> None:
+    """A scratchpad machine has no cache to prefetch into."""
     ir.rewrite(kernel.body, lambda op, _: [] if isinstance(op, Prefetch) else None)
-    for store in kernel.walk(StoreVector):
-        store.bypass = False
 
 
 def drop_model_calls(kernel: ir.Kernel) -> None:
@@ -102,7 +100,7 @@ class ScratchpadBackend(CpuBackend):
             plan = Plan(kernel, Policy(self.hardware, self.processor, self.marks_every_copy, options.num_stages))
         lower = partial(lower_to_loops, processor=self.processor)
         run_passes(
-            kernel, [partial(stage_accesses, plan=plan), remove_dead_ops, lower, drop_cache_hints, remove_dead_ops]
+            kernel, [partial(stage_accesses, plan=plan), remove_dead_ops, lower, drop_prefetches, remove_dead_ops]
         )
         size = place_buffers(kernel)
         self._check_capacity(kernel, size)

@@ -112,7 +112,7 @@ def find_box(access: Access, facts: Facts, processor: Processor) -> BoxRecipe:
     scalars = _scalars_behind([access.pointer, *filter(None, [access.mask])])
     block = ir.Block.taking([scalar.type for scalar in scalars])
     code = Code(block)
-    ranges = Ranges(Tiles(code, facts, processor, dict(zip(scalars, block.arguments))))
+    ranges = Ranges(Tiles(code, facts, processor, cache_bytes=None, scalars=dict(zip(scalars, block.arguments))))
 
     def step_along(axis: int | None) -> Value:
         return ranges.scalar(Index() if axis is None else offset.stride(axis) or Index())
