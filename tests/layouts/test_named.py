@@ -93,7 +93,6 @@ def test_pictures():
     "make, message",
     [
         (lambda: BlockedLayout([3], [32], [4], [0]), "powers of two"),
-        (lambda: BlockedLayout([1], [16], [4], [0]), "16 threads"),
         (lambda: BlockedLayout([1, 1], [32], [4], [0]), "1 axes"),
         (lambda: BlockedLayout([1, 1], [32, 1], [4, 1], [0, 0]), "each axis once"),
         (lambda: ROWS.linear([8]), "2 axes"),

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from math import prod
 from typing import Any
 
 from tegula.layouts.fields import ClusterSplit, NamedLayout, Tiling, bases_per_dim, split_over_cluster
-from tegula.layouts.linear import LANE_BITS, WARP_SIZE, Bases, DistributedLayout, LayoutError, along
+from tegula.layouts.linear import Bases, DistributedLayout, LayoutError, along
 
 
 class NamedDistributedLayout(NamedLayout):
-    """A rule that gives a linear layout for each shape."""
+    """A rule that gives a linear layout for each shape.
+
+    Whether its lanes and warps suit a kernel is checked where it is used: libraries declare some for other GPUs.
+    """
 
     @property
     def rank(self) -> int:
@@ -61,8 +63,6 @@ class BlockedLayout(ClusterSplit, NamedDistributedLayout):
         self._require_order("order", self.order)
         for name in ("size_per_thread", "threads_per_warp", "warps_per_cta"):
             self._require_powers(name, getattr(self, name), self.rank)
-        threads = prod(self.threads_per_warp)
-        self._require(threads == WARP_SIZE, f"threads_per_warp {self.threads_per_warp} makes {threads} threads, not 32")
         self._settle_cluster(self.rank)
 
     @property
@@ -123,8 +123,6 @@ class DistributedLinearLayout(NamedDistributedLayout):
         self._require_powers("shape", self.shape)
         for name in ("reg_bases", "lane_bases", "warp_bases", "block_bases"):
             self._require_bases(name, self.shape)
-        lanes = len(self.lane_bases)
-        self._require(lanes == LANE_BITS, f"32 lanes need 5 lane_bases, not {lanes}")
         self._require(self._as_given().covers_shape(), f"the bases do not reach every element of {self.shape}")
 
     @property
@@ -160,13 +158,12 @@ class NVMMADistributedLayout(ClusterSplit, NamedDistributedLayout):
         self._require(known, f"version must be [2, 0] (mma.sync) or [3, 0] (wgmma), not {self.version!r}")
         self._require_powers("warps_per_cta", self.warps_per_cta)
         self._require_powers("instr_shape", self.instr_shape)
+        self._require(self.rank in (2, 3), f"warps_per_cta needs two axes, or three for a batch, not {self.rank}")
         if self.version[0] == 2:
-            self._require(self.rank in (2, 3), f"warps_per_cta needs two axes, or three for a batch, not {self.rank}")
             self._require(
                 self.instr_shape[-2:] in ((16, 8), (8, 8)), f"instr_shape must be [16, 8], not {self.instr_shape}"
             )
         else:
-            self._require(self.rank == 2, f"warps_per_cta needs two axes, not {self.rank}")
             fits = len(self.instr_shape) == 3 and self.instr_shape[0] == 16 and 8 <= self.instr_shape[1] <= 256
             self._require(fits, f"instr_shape must be [16, N, K] with N from 8 to 256, not {self.instr_shape}")
         self._settle_cluster(self.rank)

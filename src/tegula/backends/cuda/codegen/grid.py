@@ -1,11 +1,6 @@
-"""Lowers the ops by which a program finds its place in the grid, and reaches other programs.
-
-The hardware's clusters always lie along x. A kernel's `cluster_dims` are read off the block's rank, x fastest.
-"""
+"""Lowers the ops by which a program finds its place in the grid, and reaches other programs."""
 
 from __future__ import annotations
-
-from math import prod
 
 from tegula import ir
 from tegula.backends.cuda.codegen import integers
@@ -17,22 +12,13 @@ _COUNTERS = 64
 
 
 def _grid_register(emitter: Emitter, prefix: str, axis: int) -> Operand:
-    """The place or the size of the grid along an axis, scaled from clusters to programs."""
-    name = f"%{prefix}{'clusterid' if emitter.cluster_size > 1 else 'ctaid'}.{'xyz'[axis]}"
-    clusters = emitter.special(name, 1 << (16 if axis else 31))
-    return integers.multiply(emitter.code, clusters, emitter.kernel.cluster_dims[axis])
-
-
-def _rank(emitter: Emitter) -> Operand:
-    return emitter.special("%cluster_ctarank", emitter.cluster_size) if emitter.cluster_size > 1 else 0
+    """With `num_ctas`, a program is a whole cluster; otherwise it is a block."""
+    name = f"%{prefix}{'clusterid' if emitter.num_ctas > 1 else 'ctaid'}.{'xyz'[axis]}"
+    return emitter.special(name, 1 << (16 if axis else 31))
 
 
 def program_id(emitter: Emitter, axis: int) -> Operand:
-    code, sides, first = emitter.code, emitter.kernel.cluster_dims, _grid_register(emitter, "", axis)
-    if sides[axis] == 1:
-        return first
-    above = code.compute("div.u32", 32, _rank(emitter), prod(sides[:axis]))
-    return integers.add(code, first, code.compute("rem.u32", 32, above, sides[axis]))
+    return _grid_register(emitter, "", axis)
 
 
 @lowers(ir.ProgramId)
@@ -47,7 +33,8 @@ def _num_programs(emitter: Emitter, op: ir.NumPrograms) -> None:
 
 @lowers(ir.ClusterRank)
 def _cluster_rank(emitter: Emitter, op: ir.ClusterRank) -> None:
-    emitter.define(op.result, [_rank(emitter)])
+    size = emitter.cluster_size
+    emitter.define(op.result, [emitter.special("%cluster_ctarank", size) if size > 1 else 0])
 
 
 @lowers(ir.RemoteAddress)
