@@ -22,9 +22,9 @@ from tegula.passes.buffers.workspace import Workspace
 
 def interleave(kernel: ir.Kernel, workspace: Workspace) -> None:
     programs = math.prod(kernel.cluster_dims)
-    _number_programs(kernel, workspace.rank)
+    _number_programs(kernel, workspace.rank, programs)
     cutter = Cutter(kernel, workspace, programs)
-    kernel.body, kernel.cluster_dims = Block(kernel.body.arguments), (1, 1, 1)
+    kernel.body = Block(kernel.body.arguments)
     builder = Builder(kernel.body, kernel.location)
     memory = workspace.allocate(builder, programs)
 
@@ -76,17 +76,13 @@ def _take_turn(builder: Builder, workspace: Workspace, task: Task, has_moved: Va
     return place, has_moved
 
 
-def _number_programs(kernel: ir.Kernel, rank: Value) -> None:
-    """The launch counts clusters, and the kernel programs."""
-    sides = kernel.cluster_dims
+def _number_programs(kernel: ir.Kernel, rank: Value, programs: int) -> None:
+    """The launch counts clusters, and the kernel programs, which are neighbours along the first axis."""
 
     def rule(op: ir.Op, builder: Builder) -> Sequence[Value] | None:
-        if not isinstance(op, ir.ProgramId | ir.NumPrograms) or sides[op.axis] == 1:
+        if not isinstance(op, ir.ProgramId | ir.NumPrograms) or op.axis:
             return None
-        scaled = builder.binary("mul", builder.emit(type(op)(op.axis)), sides[op.axis])
-        if isinstance(op, ir.NumPrograms):
-            return [scaled]
-        within = builder.binary("rem", builder.binary("div", rank, math.prod(sides[: op.axis])), sides[op.axis])
-        return [builder.binary("add", scaled, within)]
+        scaled = builder.binary("mul", builder.emit(type(op)(0)), programs)
+        return [builder.binary("add", scaled, rank) if isinstance(op, ir.ProgramId) else scaled]
 
     ir.rewrite(kernel.body, rule)
