@@ -158,7 +158,8 @@ def _spread(frame: Frame, nodes: list[ast.expr]) -> list[Any]:
 
 
 def _call(frame: Frame, node: ast.Call) -> Any:
-    function, args, kwargs = evaluate(frame, node.func), _spread(frame, node.args), {}
+    function, args = evaluate(frame, node.func), _spread(frame, node.args)
+    kwargs: dict[str, Any] = {}
     for keyword in node.keywords:
         value = evaluate(frame, keyword.value)
         kwargs.update({keyword.arg: value} if keyword.arg else value)

@@ -107,7 +107,8 @@ class _Parser:
         return op
 
     def record(self, cls: Callable[..., T], ends: tuple[str, ...]) -> T:
-        in_order, by_name = [], {}
+        in_order: list[Any] = []
+        by_name: dict[str, Any] = {}
         while self.tokens[-1] not in ends:
             if in_order or by_name:
                 self.expect(",")

@@ -54,7 +54,7 @@ class Aggregate(base_value):
         super().__setattr__(name, to_tensor(value) if is_tensor else value)
 
     @property
-    def type(self) -> aggregate_type:  # type: ignore[override]
+    def type(self) -> aggregate_type:
         return aggregate_type(self.__class__, {name: type_of(value) for name, value in vars(self).items()})
 
 

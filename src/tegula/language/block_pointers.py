@@ -48,7 +48,7 @@ class block_pointer(base_value):
         return self.base.dtype.element_ty  # type: ignore[attr-defined]
 
     @property
-    def type(self) -> pointer_type:  # type: ignore[override]
+    def type(self) -> pointer_type:
         return pointer_type(block_type(self.element, self.block_shape))
 
     dtype = type

@@ -79,7 +79,7 @@ class tensor_descriptor(base_value):
         return self.block_type.nbytes >> sum(map(any, split))
 
     @property
-    def type(self) -> tensor_descriptor_type:  # type: ignore[override]
+    def type(self) -> tensor_descriptor_type:
         return tensor_descriptor_type(self.block_type, self.layout)
 
     def __repr__(self) -> str:

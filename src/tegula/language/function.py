@@ -8,12 +8,12 @@ import inspect
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from types import MethodType
-from typing import Any
+from typing import Any, overload
 
 from tegula.errors import CompilationError, Location
 from tegula.language.compile_time import admit, base_value, unwrap
 from tegula.language.source import find_source, source_from_text
-from tegula.language.tracing import CONTEXT_KEYWORDS, OutsideKernelError, current, is_tracing
+from tegula.language.tracing import CONTEXT_KEYWORDS, F, OutsideKernelError, current, is_tracing
 
 
 class SourceFunction:
@@ -129,6 +129,10 @@ def constexpr_function(fn: Callable[..., Any]) -> ConstexprFunction:
     return ConstexprFunction(fn)
 
 
+@overload
+def must_use_result(x: str) -> Callable[[F], F]: ...
+@overload
+def must_use_result(x: F, s: str | bool = True) -> F: ...
 def must_use_result(x: Any, s: str | bool = True) -> Any:
     """Make it an error to call the function and drop its result. Use it bare, or with a reason."""
     if isinstance(x, str):

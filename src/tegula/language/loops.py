@@ -9,6 +9,8 @@ from tegula.language.compile_time import unwrap
 
 
 class Bounds:
+    start: Any
+
     def __init__(self, arg1: Any, arg2: Any = None, step: Any = None) -> None:
         arg1, arg2, step = unwrap(arg1), unwrap(arg2), unwrap(step)
         self.start, self.end = (0, arg1) if arg2 is None else (arg1, arg2)

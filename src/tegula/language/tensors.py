@@ -56,7 +56,7 @@ class tensor(base_value):
         return None if linear is None else self.named_layout or DistributedLinearLayout.of(linear)
 
     @property
-    def type(self) -> dtype:  # type: ignore[override]
+    def type(self) -> dtype:
         if not self.handle.shape:
             return self.dtype
         if self.layout or (is_tracing() and current().explicit_layouts):

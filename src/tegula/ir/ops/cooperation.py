@@ -1,8 +1,8 @@
 """Ops by which programs work together.
 
 A kernel with `cluster_dims` runs in clusters of that many programs, which start together. Its launch's grid counts
-clusters, while `ProgramId` and `NumPrograms` count programs. Only the product of the sides matters: a cluster's programs
-are neighbours along axis 0, in the order of their `ClusterRank`.
+clusters, while `ProgramId` and `NumPrograms` count programs. Only the product of the sides matters: a cluster's
+programs are neighbours along axis 0, in the order of their `ClusterRank`.
 """
 
 from __future__ import annotations

@@ -96,7 +96,7 @@ class shared_memory_descriptor(base_value):
         return self.numel * self.handle.element.size // parts
 
     @property
-    def type(self) -> shared_memory_descriptor_type:  # type: ignore[override]
+    def type(self) -> shared_memory_descriptor_type:
         return shared_memory_descriptor_type(self.dtype, self.shape, self.layout, self.alloc_shape)
 
     @property

@@ -1,4 +1,4 @@
-"""What TLE kernels call: `tle`. It adds local memory, pipes and clusters to `tl`, and means the same on every target."""
+"""What TLE kernels call: `tle`. It adds local memory, pipes and clusters to `tl`, on every target."""
 
 from tegula.language.tle import dsa, gpu, raw
 from tegula.language.tle.distributed import (

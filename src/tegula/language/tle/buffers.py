@@ -72,7 +72,7 @@ class buffered_tensor(base_value):
         return self.whole.dtype
 
     @property
-    def type(self) -> buffered_tensor_type:  # type: ignore[override]
+    def type(self) -> buffered_tensor_type:
         return buffered_tensor_type(
             self.dtype, self.shape, self.storage, self.whole.layout, Tuple(self.whole.alloc_shape)
         )

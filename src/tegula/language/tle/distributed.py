@@ -91,7 +91,7 @@ def distributed_barrier(
 
 
 def _meet(members: tuple[int, ...]) -> None:
-    """Each member counts itself in at every member, and then waits at home; none can end while others still write to it."""
+    """Each member counts itself in at every member and waits at home, so none ends while others still write to it."""
     trace = current()
     if members not in trace.notes:
         with at_kernel_start():
@@ -132,7 +132,7 @@ def remote(
     coopkind: Any = None,
     netidx: int = 0,
 ) -> Any:
-    """The same buffer, or the same pointers into one, in another program of the cluster. Ordering is the caller's job."""
+    """The same buffer, or the same pointers into one, in another program of the cluster. It orders nothing."""
     if space != "cluster":
         raise NotImplementedError(SEVERAL_GPUS)
     if offset is not None:

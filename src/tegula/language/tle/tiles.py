@@ -88,7 +88,7 @@ def with_window(x: tensor, part: tensor, starts: Sequence[Any], steps: Sequence[
 
 
 def _corner(x: tensor, index: Any, sizes: tuple[int, ...]) -> list[Any]:
-    """The first element of the tile that `index` names, by its place in the grid of tiles or by its row-major number."""
+    """The first element of the tile that `index` names, by its place among the tiles or by its row-major number."""
     if len(sizes) != len(x.shape) or any(side % size for side, size in zip(x.shape, sizes)):
         raise ValueError(f"{list(x.shape)} cannot be cut into tiles of {list(sizes)}")
     grid = [side // size for side, size in zip(x.shape, sizes)]

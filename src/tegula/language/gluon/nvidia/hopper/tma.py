@@ -55,7 +55,7 @@ def _operands(descriptor: Any, coordinates: Any, buffer: Any) -> tuple[ir.Value,
         raise CompilationError(
             f"the descriptor's block is {block}, but the buffer holds {buffer.dtype}{list(buffer.shape)}"
         )
-    return *descriptor.locate(coordinates), handle
+    return *checked_descriptor(descriptor).locate(coordinates), handle
 
 
 def _receivers(buffer: shared_memory_descriptor, pred: Any) -> tuple[Any, ir.Value | None]:

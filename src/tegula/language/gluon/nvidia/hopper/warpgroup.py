@@ -24,7 +24,7 @@ class warpgroup_mma_accumulator(base_value):
         self.pending = pending
 
     @property
-    def type(self) -> Any:  # type: ignore[override]
+    def type(self) -> Any:
         return self.pending.type
 
     def __repr__(self) -> str:
