@@ -72,6 +72,7 @@ class CompiledKernel:
         kernel = src.build(options, backend.target)
         self.src, self.name, self.options = src, src.name, options
         self.target, self.backend_name = backend.target, backend.name
+        self.cluster_dims = tuple(kernel.cluster_dims)
         self.ir_text = ir.format_kernel(kernel)
         self.hash = building.code_key(self.ir_text, backend, options)
         self.module: Executable | None = None
@@ -114,7 +115,7 @@ class CompiledKernel:
     def metadata(self) -> KernelMetadata:
         shared = self.artifact.metadata.get("shared", 0)
         options = {name: value for name, value in vars(self.options).items() if name in KernelMetadata._fields}
-        cluster = tuple(self.artifact.metadata.get("cluster_dims") or (self.options.num_ctas, 1, 1))
+        cluster = (self.options.num_ctas, 1, 1) if self.cluster_dims == (1, 1, 1) else self.cluster_dims
         return KernelMetadata(self.name, self.hash, self.target, shared, **options, cluster_dims=cluster)
 
     @property
