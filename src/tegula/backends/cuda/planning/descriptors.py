@@ -46,10 +46,10 @@ def lay_out_descriptors(kernel: Kernel) -> None:
 
 def lower_descriptor_loads(kernel: Kernel) -> None:
     """Each starts where it stands, and is awaited at its first use or before the next write."""
-    blocks = [block for block in ir.blocks_within(kernel.body) if _loads_of(block)]
-    alignments = Alignments(kernel) if blocks else None
-    for block in blocks:
-        assert alignments is not None
+    if not any(True for _ in kernel.walk(ir.DescriptorLoad)):
+        return
+    alignments = Alignments(kernel)
+    for block in [block for block in ir.blocks_within(kernel.body) if _loads_of(block)]:
         edits = Edits(block)
         for stream in find_streams(block, _loads_of(block), alignments):
             start = edits.before(stream.place)
@@ -78,7 +78,9 @@ class _Stores:
     def __init__(self, kernel: Kernel, plan: Plan, stores: list[DescriptorStore]) -> None:
         self._plan = plan
         self._hazards = Hazards(kernel, plan)
-        specialized = next(kernel.walk(ir.WarpSpecialize)) if plan.has_producer else None
+        roles = next(kernel.walk(ir.WarpSpecialize), None)
+        specialized = roles if plan.has_producer else None
+        self._has_own_roles = roles is not specialized
         self._top = specialized.partitions[0] if specialized else kernel.body
         self._rings = [op.result for op in kernel.body.ops if isinstance(op, ir.Allocate)] if specialized else []
         taken = occupancy.allocated_bytes(kernel.body) + occupancy.scratch_bytes(kernel.body, plan)
@@ -102,19 +104,16 @@ class _Stores:
     def _lower(self, store: DescriptorStore, builder: Builder) -> list[Value]:
         is_repeated = self._hazards.is_repeated(store)
         recurs = is_repeated or self._plan.program_loop is not None
-        pairs = self._hazards.to_delay(store)
+        pairs = None if self._has_own_roles else self._hazards.to_delay(store)
         self._plan.require_apart(pairs or [])
-        retired = [ring for ring in self._rings if self._last_uses.get(ring, 0) < self._places[store] and not recurs]
-        spare = max(retired, key=byte_size, default=None)
-        if spare is not None and byte_size(spare) < min(self._room, byte_size(store.value)):
-            spare = None
+        spare = None if recurs else self._retired_ring(store)
         room = byte_size(spare) if spare else self._room if recurs or self._rings else self._plan.shared_bytes
         descriptor, strips = _cut(store, room, builder)
         element, shape = strips[0].element, (min(len(strips), 2), *strips[0].shape)
         layout = swizzled_layout(shape[1:], element.bits)
         if spare is not None and shape[0] * byte_size(strips[0]) <= room:
             buffers = builder.emit(ir.BufferReinterpret(spare, element, shape), layout)
-        elif recurs:
+        elif recurs and pairs is not None:
             if (element, shape) not in self._lasting:
                 self._lasting[element, shape] = allocate(self._opening, element, shape, layout)
             buffers = self._lasting[element, shape]
@@ -132,6 +131,12 @@ class _Stores:
             builder.append(ir.BulkStoreWait(written=pairs is None))
             builder.append(ir.KeepAlive(buffers))
         return []
+
+    def _retired_ring(self, store: DescriptorStore) -> Value | None:
+        """The largest ring that is done with, if it offers more than the memory that is left."""
+        retired = [ring for ring in self._rings if self._last_uses.get(ring, 0) < self._places[store]]
+        enough = min(self._room, byte_size(store.value))
+        return max((ring for ring in retired if byte_size(ring) >= enough), key=byte_size, default=None)
 
 
 def _root(value: Value) -> Value:

@@ -10,6 +10,7 @@ from tegula.ir import Block, Kernel, Op, PointerType, Value
 
 _READS = (ir.Load, ir.DescriptorLoad, ir.AsyncCopy, ir.BulkLoad)
 _WRITES = (ir.Store, ir.Atomic, ir.AtomicCas, ir.DescriptorStore, ir.BulkStore)
+_FENCES = (ir.InlineAsm, ir.GridBarrier, ir.ClusterBarrier)
 
 Pairs = list[tuple[int, int]]
 """Pointer parameters that the launcher must find to be apart."""
@@ -29,7 +30,7 @@ class Hazards:
         self._visit(kernel.body, None)
         self.reads = [op for op in self._position if isinstance(op, _READS)]
         self.writes = [op for op in self._position if isinstance(op, _WRITES)]
-        self._asm = [op for op in self._position if isinstance(op, ir.InlineAsm) and not op.pure]
+        self._fences = [op for op in self._position if isinstance(op, _FENCES) and not op.pure]
 
     def _visit(self, block: Block, loop: Op | None) -> None:
         self._used.update(block.yields)
@@ -63,12 +64,12 @@ class Hazards:
     def acquires(self) -> list[Op]:
         """Ops through which a program may learn that another has written something."""
         watching = [op for op in self.reads if isinstance(op, ir.Load) and not op.reads]
-        return [*self._asm, *watching, *(op for op in self.writes if self._used.intersection(op.results))]
+        return [*self._fences, *watching, *(op for op in self.writes if self._used.intersection(op.results))]
 
     @property
     def releases(self) -> list[Op]:
         """Ops through which it may tell another."""
-        return [*self._asm, *(op for op in self.writes if getattr(op, "ordering", None) not in (None, "relaxed"))]
+        return [*self._fences, *(op for op in self.writes if getattr(op, "ordering", None) not in (None, "relaxed"))]
 
     def to_hoist(self, load: Op, among: Iterable[Op] | None = None) -> Pairs | None:
         """What lets `load` run before all that can precede it, or before the ops `among`."""

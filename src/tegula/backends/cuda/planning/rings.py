@@ -19,7 +19,7 @@ _MOST_REGISTERS = 255
 _ENOUGH_REGISTERS = 232  # A kernel that needs more would spill without a producer too.
 _DEEPEST = 4  # Spare memory deepens a ring up to this.
 _SATURATING_TILE = 128 * 128
-_ADDRESS_REGISTERS = 24
+_ADDRESS_REGISTERS = 24  # What arithmetic between products takes beyond the estimate.
 _STORE_ROOM = 32 * 1024
 PRODUCER_REGISTERS = 40
 
@@ -97,10 +97,8 @@ def share_registers(num_warps: int, blocks: int, needed: int) -> Registers:
 def _is_crowded_out(plan: Plan, needed: int) -> bool:
     """Whether a producer's registers would leave too few warpgroups to hide each other's latencies."""
     without = REGISTERS_PER_MULTIPROCESSOR // (plan.num_warps * WARP_SIZE * (needed + _ADDRESS_REGISTERS))
-    return (
-        without > plan.blocks_per_multiprocessor
-        and plan.blocks_per_multiprocessor * plan.num_warps <= 2 * WARPGROUP < without * plan.num_warps - WARPGROUP
-    )
+    warps_with, warps_without = plan.blocks_per_multiprocessor * plan.num_warps, without * plan.num_warps
+    return warps_with <= 2 * WARPGROUP and warps_without >= 4 * WARPGROUP
 
 
 def size_rings(kernel: Kernel, plan: Plan, rings: list[Ring], may_persist: bool) -> Registers | None:
@@ -110,27 +108,26 @@ def size_rings(kernel: Kernel, plan: Plan, rings: list[Ring], may_persist: bool)
     needed = occupancy.registers_needed(kernel.body, plan.num_warps, staged)
     replaced = [staging.buffer.producer for stream in streams for staging in stream.stagings]
     fixed = occupancy.allocated_bytes(kernel.body, replaced) + occupancy.scratch_bytes(kernel.body, plan)
+    loops = list(kernel.walk((ir.For, ir.While)))
     stored = sum(byte_size(store.value) for store in kernel.walk(ir.DescriptorStore))
-    repeats_stores = any(
-        True for loop in kernel.walk((ir.For, ir.While)) for _ in loop.blocks[-1].walk(ir.DescriptorStore)
-    )
+    repeats_stores = any(holds(loop, ir.DescriptorStore) for loop in loops)
 
     def fits(depth: int, cap: bool) -> bool:
         for ring in rings:
             ring.slots = 1 if ring.stages == 1 else min(ring.stages, depth) if cap else max(ring.stages, depth)
         # A store that comes last takes the slots that are by then idle.
-        recurs = repeats_stores or may_persist
         held = sum(ring.slots * ring.transfers[0].nbytes for ring in rings)
-        return fixed + held + (min(stored, _STORE_ROOM) if recurs else 0) <= plan.shared_bytes
+        return fixed + held + (min(stored, _STORE_ROOM) if repeats_stores or may_persist else 0) <= plan.shared_bytes
 
     products = list(kernel.walk(ir.WarpgroupMma))
-    waits_for_arithmetic = any(holds(loop, ir.Math) and holds(loop, PRODUCTS) for loop in kernel.walk(ir.For))
+    waits_for_arithmetic = any(holds(loop, ir.Math) and holds(loop, PRODUCTS) for loop in loops)
     # One block with large enough products keeps the tensor cores busy alone, and then has room for deeper rings.
     is_enough = not waits_for_arithmetic and any(op.result.type.count >= _SATURATING_TILE for op in products)
+    slack = _ADDRESS_REGISTERS if waits_for_arithmetic else 0
     for blocks in range(1 if is_enough and may_persist else _MOST_BLOCKS, 0, -1):
         plan.blocks_per_multiprocessor = blocks
         registers = share_registers(plan.num_warps, blocks, needed)
-        has_registers = registers.consumer >= (needed if blocks > 1 else min(needed, _ENOUGH_REGISTERS))
+        has_registers = registers.consumer >= (needed + slack if blocks > 1 else min(needed, _ENOUGH_REGISTERS))
         if has_registers and any(fits(depth, cap=False) for depth in range(_DEEPEST, 1, -1)):
             return None if waits_for_arithmetic and _is_crowded_out(plan, needed) else registers
     deepest = max(ring.stages for ring in rings)

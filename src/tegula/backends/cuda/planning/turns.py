@@ -9,9 +9,9 @@ from __future__ import annotations
 from tegula import ir
 from tegula.backends.cuda.planning.decisions import WARPGROUP, Plan
 from tegula.ir import For, Kernel, Op, WarpgroupMma
+from tegula.ir.ops.buffers import View
 
-_BETWEEN_PRODUCTS = (ir.Binary, ir.Cast, ir.Constant, ir.Splat, ir.Broadcast, ir.ExpandDims, ir.BufferIndex)
-_VIEWS = (ir.BufferPermute, ir.BufferReshape)
+_BETWEEN_PRODUCTS = (ir.Binary, ir.Cast, ir.Constant, ir.Splat, ir.Broadcast, ir.ExpandDims, View)
 
 
 def take_turns(kernel: Kernel, plan: Plan) -> None:
@@ -43,6 +43,6 @@ def _find_runs(ops: list[Op]) -> list[tuple[int, int]]:
         if isinstance(op, WarpgroupMma):
             runs.append((runs.pop()[0] if is_open else place, place))
             is_open = True
-        elif not isinstance(op, _BETWEEN_PRODUCTS + _VIEWS):
+        elif not isinstance(op, _BETWEEN_PRODUCTS):
             is_open = False
     return runs
