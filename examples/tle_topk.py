@@ -1,7 +1,7 @@
 """The k largest entries of each row, by radix selection with histograms in shared memory (TLE).
 
 Four passes each settle one byte of the k-th largest value, from the top. A fifth gathers everything from that value up,
-and only those k entries are sorted. With a GPU this is timed beside `torch.topk`; without one, it is checked on the CPU.
+and only those k entries are sorted. With a GPU this is timed beside `torch.topk`; without one, checked on the CPU.
 """
 
 import tegula.tle.language as tle

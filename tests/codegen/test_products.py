@@ -86,6 +86,20 @@ def test_wgmma(target, types, shape, warps, a_form, b_form, terms):
     np.testing.assert_array_equal(c, expected)
 
 
+@pytest.mark.parametrize("a_order, b_order", [([1, 0], [0, 1]), ([0, 1], [1, 0])], ids=["K-major", "MN-major"])
+def test_wgmma_reads_core_matrices_without_a_swizzle(target, a_order, b_order):
+    def core_matrices(shape, order):
+        steps = [(axis, step) for axis in order for step in (1, 2, 4)]
+        steps += [(axis, step) for axis in order for step in (8, 16, 32) if step < shape[axis]]
+        return gl.SharedLinearLayout([[0, step] if axis else [step, 0] for axis, step in steps])
+
+    a, b, c, expected = operands("f16", 64, 16, 32)
+    layout = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 16, 16])
+    shared = core_matrices(a.shape, a_order), core_matrices(b.shape, b_order)
+    target.launch(warpgroup_product[(1,)], a, b, c, 64, 16, 32, layout, *shared, None)
+    np.testing.assert_array_equal(c, expected)
+
+
 def test_wgmma_refuses_a_layout_that_it_cannot_read(target):
     layout, plain = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 32, 8]), gl.NVMMASharedLayout(128, 32)
     with pytest.raises(CompilationError, match="K contiguous"):

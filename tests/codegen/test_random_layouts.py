@@ -39,7 +39,8 @@ class Case:
 
 @gluon.jit
 def offsets(layout: gl.constexpr, M: gl.constexpr, N: gl.constexpr):
-    return gl.set_auto_layout(gl.arange(0, M)[:, None] * N + gl.arange(0, N)[None, :], layout)
+    rows = gl.arange(0, M, layout=gl.SliceLayout(1, layout))
+    return rows[:, None] * N + gl.arange(0, N, layout=gl.SliceLayout(0, layout))[None, :]
 
 
 @gluon.jit

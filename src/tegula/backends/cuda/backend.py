@@ -65,6 +65,4 @@ def compile_to_ptx(kernel: ir.Kernel, options: Options, capability: int = 90, sp
         "origin": decided.has_origin,
     }
     metadata = {"shared": generated.shared_bytes, "parameters": generated.parameter_types, "entries": [entry]}
-    if kernel.cluster_dims != (1, 1, 1):
-        metadata["cluster_dims"] = list(kernel.cluster_dims)
     return Artifact(kernel.name, {"ptx": generated.text.encode(), "ir": ir.format_kernel(kernel).encode()}, metadata)
