@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -45,8 +45,10 @@ class BoxRecipe:
     inputs: Sequence[Value]
     block: ir.Block  # Takes `inputs`, and yields the box.
 
-    def build(self, builder: ir.Builder, substitute: Callable[[Value], Value] = lambda value: value) -> Box:
-        return Box(*ir.inline_block(self.block, [substitute(value) for value in self.inputs], builder))
+    def build(self, builder: ir.Builder, substitutes: Mapping[Value, Value] | None = None) -> Box:
+        return Box(
+            *ir.inline_block(self.block, [(substitutes or {}).get(value, value) for value in self.inputs], builder)
+        )
 
 
 def is_structured(access: Access, facts: Facts) -> bool:

@@ -60,7 +60,7 @@ class Span(NamedTuple):
         return bool(((gaps < other.length) & (gaps > -self.length)).any())
 
     def view(self) -> np.ndarray[Any, Any]:
-        memory = (ctypes.c_char * (self.high - self.low)).from_address(self.low)
+        memory = memoryview((ctypes.c_char * (self.high - self.low)).from_address(self.low))
         return np.ndarray((self.rows, self.length), np.uint8, memory, self.address - self.low, (self.stride, 1))
 
 

@@ -33,7 +33,8 @@ class Lookahead:
 
     def build(self, builder: ir.Builder) -> tuple[dict[Value, Value], dict[Value, Value]]:
         """At the top of the body: copies of this iteration's scalars, and of the next one's."""
-        loop, now = self._loop, {}
+        loop = self._loop
+        now: dict[Value, Value] = {}
         builder.block.ops += [ir.clone_op(op, now) for op in self._ops if self._known_now.issuperset(op.results)]
         following = {carried: now.get(update, update) for carried, update in self._updates.items()}
         following[loop.counter] = builder.binary("add", loop.counter, loop.step)
