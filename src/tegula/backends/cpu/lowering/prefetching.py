@@ -117,9 +117,8 @@ def prefetch(sweep: Sweep, streams: Sequence[Stream], columns: Value) -> None:
         if rows >= space.row_count:
             continue
         row = code.binary("min", code.binary("add", sweep.row, rows), space.row_count - 1) if rows else sweep.row
-        ahead = Sweep(
-            space, sweep.width, row, sweep.column, Run(origin, space.row_length, code.depth, may_restart=True)
-        )
+        restarts = sweep.run is not None and sweep.run.may_restart
+        ahead = Sweep(space, sweep.width, row, sweep.column, Run(origin, space.row_length, code.depth, restarts))
         lanes = ahead[pointer]
         if isinstance(lanes, Ramp) and constant_step(lanes) == 1:
             is_bypassed = bypasses(ahead, pointer, lanes, columns) or code.constant(0, ir.i1)
