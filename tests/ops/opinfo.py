@@ -29,7 +29,8 @@ TOLERANCES = {
     torch.float32: (2e-5, 2e-5),
     torch.float64: (1e-9, 1e-9),
 }
-UNINITIALISED = ("empty", "new_empty", "resize")
+# Their results are uninitialised, or of a kind that cannot be compared.
+LEFT_OUT = ("empty", "new_empty", "resize", "sparse", "to_sparse", "jiterator", "chalf")
 TIES_ARE_FREE = ("topk", "sort", "argsort")
 
 
@@ -71,7 +72,7 @@ def runs_of(info, sample, dtype):
         leaves = [each for each in tree_leaves((x, args, kwargs)) if torch.is_tensor(each) and each.is_floating_point()]
         wanted = [each.requires_grad_() for each, original in zip(leaves, originals) if original.requires_grad]
         results = [each for each in tree_leaves(plain(x, args, kwargs)) if torch.is_tensor(each) and each.requires_grad]
-        weights = [torch.linspace(-1, 2, y.numel(), device=y.device, dtype=y.dtype).view(y.shape) for y in results]
+        weights = [(torch.arange(y.numel(), device=y.device) % 13 / 4 - 1).to(y.dtype).view(y.shape) for y in results]
         return torch.autograd.grad(results, wanted, weights, allow_unused=True)
 
     arguments = sample.input, sample.args, sample.kwargs
@@ -177,11 +178,7 @@ def is_ours(info, device):
     """Whether all that its first samples compute is registered."""
     load_library()
     dtype = next((each for each in (torch.float32, torch.int64, torch.bool) if info.supports_dtype(each, device)), None)
-    if (
-        dtype is None
-        or info.name.startswith(UNINITIALISED)
-        or info.name.startswith(("sparse", "to_sparse", "jiterator"))
-    ):
+    if dtype is None or info.name.startswith(LEFT_OUT):
         return False
     samples = [sample for sample, _ in zip(info.sample_inputs(device, dtype), range(3))]
     with Census() as census:
@@ -216,6 +213,7 @@ def main():
         [getattr(torch, name) for name in options.dtypes.split(",")],
         map(int, options.part.split("/")),
     )
+    warnings.simplefilter("ignore")
     total = Tally()
     for info in op_db[part::parts]:
         if info.name.removeprefix("nn.functional.") in options.names or (
@@ -224,10 +222,9 @@ def main():
             before = len(total.failures)
             check(info, dtypes, options.device, options.samples, total)
             if fresh := total.failures[before:]:
-                print(f"{len(fresh)} x {fresh[0]}", flush=True)
-    print(
-        f"{total.samples} runs, {total.on_our_kernels / max(total.samples, 1):.1%} on our kernels alone, {len(total.failures)} failures"
-    )
+                print(f"{len(fresh)} x {' '.join(fresh[0].split())}", flush=True)
+    share = total.on_our_kernels / max(total.samples, 1)
+    print(f"{total.samples} runs, {share:.1%} on our kernels alone, {len(total.failures)} failures")
     print("fallbacks:", *(f"{name}={count}" for name, count in total.fallbacks.most_common(40)))
     sys.exit(bool(total.failures))
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tegula import settings
 from tegula.ops import machines
 from tegula.ops.calls import forget_plans
 from tegula.ops.dispatch import Log, logs, make_kernel
@@ -26,6 +27,7 @@ class _Selection(NamedTuple):
 
 
 _selection: _Selection | None = None
+_planned_for: tuple[str | None, str] = None, ""
 _libraries: list[Any] = []
 
 
@@ -58,12 +60,12 @@ def _kernel_for(name: str, key: str) -> Callable[..., Any]:
 
 
 def _apply(selection: _Selection | None) -> None:
-    global _selection
+    global _selection, _planned_for
     while _libraries:
         _libraries.pop()._destroy()
-    _selection, vendor = selection, selection.vendor if selection else None
-    if vendor != machines.chosen_vendor:
-        machines.chosen_vendor = vendor
+    _selection, machines.chosen_vendor = selection, selection.vendor if selection else None
+    if (vendors := (machines.chosen_vendor, settings.vendor())) != _planned_for:
+        _planned_for = vendors
         forget_plans()
     if selection is None:
         return

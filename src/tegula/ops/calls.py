@@ -78,6 +78,7 @@ def common_device(tensors: Sequence[Tensor], requested: Any = None) -> Any:
     where = devices.pop() if devices else torch.device("cpu")
     require(where.type in ("cpu", "cuda"), "tensors on the CPU or a CUDA device")
     for tensor in tensors:
+        require(tensor.ndim <= 25, "at most 25 axes")
         require(
             tensor.dtype in TILE_TYPES and not tensor.is_neg(), f"plain tensors of real numbers, not {tensor.dtype}"
         )
@@ -106,9 +107,9 @@ def check_apart(tensors: Sequence[Tensor], written: Sequence[int], elementwise: 
     for position in written:
         out = tensors[position]
         for index, other in enumerate(tensors):
-            if index != position and _is_alias_of(out, other) and overlap(out, other):
+            if index != position and _is_alias_of(out, other) and (overlap(out, other) or not out.numel()):
                 is_same = out.data_ptr() == other.data_ptr() and same_geometry(out, other)
-                require(elementwise and is_same, "an output that does not overlap an input")
+                require(elementwise and is_same and out.numel(), "an output that does not overlap an input")
 
 
 def hide_from_dynamo(function: F) -> F:

@@ -15,7 +15,7 @@ import torch
 import tegula
 import tegula.language as tl
 from tegula.language.tracing import builtin
-from tegula.ops.geometry import Shape, collapse, memory_order
+from tegula.ops.geometry import Axes, Shape, collapse, memory_order
 from tegula.ops.operands import Operands, callable_in_kernels, options_for, receive
 from tegula.ops.planning import Tensor, Tile, constexpr, launch, on_gpu
 from tegula.ops.tuning import TABLES, Table, tuned
@@ -55,10 +55,10 @@ def _locate(outer: Any, sizes: Any, strides: Any, blocks: Sequence[int], wide: b
 
 
 @builtin
-def _store_all(results: Any, targets: Any, offsets: Any, live: Tile) -> None:
+def _store_all(results: Any, targets: Any, offsets: Any) -> None:
     results = results if isinstance(results, tuple) else () if results is None else (results,)
-    for result, target, (offset, _) in zip(results, targets, offsets):
-        tl.store(target + tl.broadcast_to(offset, live.shape), tl.cast(result, target.dtype.element_ty), live)
+    for result, target, (offset, mask) in zip(results, targets, offsets):
+        tl.store(target + offset, tl.cast(result, target.dtype.element_ty), mask)
 
 
 @tegula.jit(do_not_specialize=["numbers", "outer"])
@@ -74,7 +74,7 @@ def map_kernel(
     wide: constexpr,
 ) -> None:
     offsets, live = _locate(outer, sizes, strides, blocks, wide)
-    _store_all(function(*receive(recipes, sources, offsets, numbers, live)), sources, offsets, live)
+    _store_all(function(*receive(recipes, sources, offsets, numbers, live)), sources, offsets)
 
 
 def block_for(size: int, most: int) -> int:
@@ -82,30 +82,19 @@ def block_for(size: int, most: int) -> int:
     return min(most, max(4, 4 ** math.ceil(math.log2(max(size, 1)) / 2)))
 
 
-def map_elements(
-    function: Callable[..., Any], outputs: Sequence[Tensor], *inputs: Any, shape: Shape | None = None
-) -> None:
-    """Store what `function` returns for each element in `outputs`, whose shape it is unless `shape` says.
-
-    An input is a tensor, which is broadcast, a number, or one of the kinds in `operands`.
-    """
-    operands = Operands(outputs[0].shape if shape is None else shape)
+def gather_operands(outputs: Sequence[Tensor], inputs: Sequence[Any], shape: Shape) -> Operands:
+    operands = Operands(shape)
     for output in outputs:
         operands.walk(output)
     for operand in inputs:
         operands.add(operand)
-    if 0 in operands.shape:
-        return
-    axes = collapse(operands.shape, operands.strides, memory_order(operands.shape, operands.strides))
-    axes = axes or [(1, [1] * len(operands.strides))]
-    settings = tuned("pointwise")
-    blocks: tuple[int, ...] = (settings["elements"],)
-    if len(axes) > 1:
-        # The tile's other axis is one that some operand runs along in memory, or else the longest.
-        crossing = [i for i, (_, steps) in enumerate(axes[:-1]) if any(a == 1 < b for a, b in zip(steps, axes[-1][1]))]
-        axes.insert(-1, axes.pop(crossing[0] if crossing else max(range(len(axes) - 1), key=lambda i: axes[i][0])))
-        columns = block_for(axes[-1][0], 32 if crossing else min(settings["elements"], 1024))
-        blocks = settings["elements"] // columns, columns
+    return operands
+
+
+def launch_map(
+    function: Callable[..., Any], operands: Operands, axes: Axes, blocks: tuple[int, ...], warps: int
+) -> None:
+    """The last one or two of `axes` are those of the tile."""
     sizes = [size for size, _ in axes]
     outer, inner = tuple(sizes[: -len(blocks)]), tuple(sizes[-len(blocks) :])
     launch(
@@ -115,14 +104,47 @@ def map_elements(
         tuple(operands.numbers),
         outer,
         inner,
-        tuple(tuple(step or None for step in own) for own in zip(*(steps for _, steps in axes))),
+        strides_by_operand(axes),
         callable_in_kernels(function),
         tuple(operands.recipes),
         blocks,
         operands.is_wide,
         **options_for(function),
-        **({"num_warps": settings["warps"]} if on_gpu() and settings["warps"] != 4 else {}),
+        **warps_option(warps),
     )
+
+
+def strides_by_operand(axes: Axes) -> tuple[tuple[int | None, ...], ...]:
+    return tuple(tuple(step or None for step in own) for own in zip(*(steps for _, steps in axes)))
+
+
+def warps_option(warps: int) -> dict[str, int]:
+    return {"num_warps": warps} if on_gpu() and warps != 4 else {}
+
+
+def map_elements(
+    function: Callable[..., Any], outputs: Sequence[Tensor], *inputs: Any, shape: Shape | None = None
+) -> None:
+    """Store what `function` returns for each element in `outputs`, whose shape it is unless `shape` says.
+
+    An input is a tensor, which is broadcast, a number, or one of the kinds in `operands`.
+    """
+    operands = gather_operands(outputs, inputs, outputs[0].shape if shape is None else shape)
+    if 0 in operands.shape:
+        return
+    axes = collapse(operands.shape, operands.strides, memory_order(operands.shape, operands.strides))
+    axes = axes or [(1, [1] * len(operands.strides))]
+    settings = tuned("pointwise")
+    blocks: tuple[int, ...] = (settings["elements"],)
+    if len(axes) > 1:
+        # The tile's other axis is one that some operand runs along in memory, or else the longest.
+        fastest = [step if source is not None else 0 for step, source in zip(axes[-1][1], operands.sources)]
+        crossing = [i for i, (_, steps) in enumerate(axes[:-1]) if any(a == 1 < b for a, b in zip(steps, fastest))]
+        second = axes.pop(crossing[0] if crossing else max(range(len(axes) - 1), key=lambda i: axes[i][0]))
+        axes.insert(-1, second)
+        columns = block_for(axes[-1][0], 32 if crossing else min(settings["elements"], 1024))
+        blocks = settings["elements"] // columns, columns
+    launch_map(function, operands, axes, blocks, settings.get("warps", 4))
 
 
 def _candidates(device: Any) -> list[dict[str, int]]:

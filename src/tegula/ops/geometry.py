@@ -9,6 +9,7 @@ import torch
 
 Tensor = torch.Tensor
 Shape = Sequence[int]
+Axes = list[tuple[int, list[int]]]  # Each axis's size, and each operand's stride along it.
 
 
 def packed_strides(shape: Shape, order: Sequence[int] | None = None) -> tuple[int, ...]:
@@ -87,9 +88,9 @@ def overlap(one: Tensor, other: Tensor) -> bool:
     return bool(one.numel() and other.numel()) and max(starts) < min(ends)
 
 
-def collapse(shape: Shape, strides: Sequence[Sequence[int]], axes: Iterable[int]) -> list[tuple[int, list[int]]]:
-    """For each run of `axes` that all operands can walk as one: its size, and each operand's stride."""
-    merged: list[tuple[int, list[int]]] = []
+def collapse(shape: Shape, strides: Sequence[Sequence[int]], axes: Iterable[int]) -> Axes:
+    """Merge each run of `axes` that all operands can walk as one."""
+    merged: Axes = []
     for axis in axes:
         size, steps = shape[axis], [own[axis] for own in strides]
         if size == 1:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tegula import settings
+
 _NVIDIA_ARCHITECTURES = {7: "volta", 8: "ampere", 9: "hopper", 10: "blackwell", 12: "blackwell"}
 _CPU_ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 
@@ -34,4 +36,6 @@ def _detect(device: Any) -> Machine:
 
 def machine_of(device: Any) -> Machine:
     found = _detect(device)
-    return found if chosen_vendor in (None, found.vendor) else Machine(str(chosen_vendor), "", found.processors)
+    profile = settings.vendor() if device.type == "cpu" and settings.vendor() != "nvidia" else ""
+    vendor = chosen_vendor or profile or found.vendor
+    return found if vendor == found.vendor else Machine(vendor, "", found.processors)

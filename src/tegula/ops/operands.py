@@ -167,5 +167,5 @@ def checking(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def options_for(function: Callable[..., Any]) -> dict[str, bool]:
+def options_for(function: Callable[..., Any] | None) -> dict[str, bool]:
     return {"debug": True, "sanitize_overflow": False} if getattr(function, "debug", False) else {}

@@ -25,9 +25,9 @@ from tegula.ops.recording import Deferred, Recorder
 Tensor = torch.Tensor
 Tile = Any  # A kernel's run-time value.
 if TYPE_CHECKING:
-    constexpr = Any
+    constexpr = float64 = Any
 else:
-    constexpr = tl.constexpr
+    constexpr, float64 = tl.constexpr, tl.float64
 
 
 class UnsupportedError(ValueError):
@@ -71,6 +71,11 @@ def device() -> Any:
 
 def on_gpu() -> bool:
     return device().type == "cuda"
+
+
+def allows_any_order() -> bool:
+    """Whether floats may be added atomically, which can round differently from run to run."""
+    return not torch.are_deterministic_algorithms_enabled()
 
 
 def empty(shape: Shape, dtype: Any, order: Sequence[int] | None = None) -> Tensor:

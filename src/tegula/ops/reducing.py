@@ -18,10 +18,10 @@ import tegula.language as tl
 from tegula.language.tracing import builtin
 from tegula.ops.calls import planned
 from tegula.ops.dtypes import TILE_TYPES, computing_type
-from tegula.ops.elements import block_for, unravel
-from tegula.ops.geometry import collapse, memory_order
+from tegula.ops.elements import block_for, gather_operands, strides_by_operand, unravel, warps_option
+from tegula.ops.geometry import Axes, collapse, memory_order
 from tegula.ops.machines import machine_of
-from tegula.ops.operands import As, Operands, callable_in_kernels, receive
+from tegula.ops.operands import As, callable_in_kernels, options_for, receive
 from tegula.ops.planning import (
     Tensor,
     Tile,
@@ -31,7 +31,6 @@ from tegula.ops.planning import (
     device,
     empty,
     launch,
-    on_gpu,
     require,
 )
 from tegula.ops.tuning import TABLES, Table, tuned
@@ -133,9 +132,8 @@ def reduce_elements(
     extras: Sequence[Any] = (),
 ) -> None:
     """Fold over `axes` of `shape`. `states` has each part's type and neutral value; `outputs` are contiguous."""
-    operands, kept_axes = Operands(shape), [axis for axis in range(len(shape)) if axis not in axes]
-    for operand in (*inputs, *extras):
-        operands.add(operand)
+    operands = gather_operands((), (*inputs, *extras), shape)
+    kept_axes = [axis for axis in range(len(shape)) if axis not in axes]
     count, length = (math.prod(shape[axis] for axis in group) for group in (kept_axes, axes))
     if not count:
         return
@@ -174,15 +172,15 @@ def reduce_elements(
         blocks,
         axis,
         operands.is_wide,
-        **({"num_warps": settings["warps"]} if on_gpu() and settings["warps"] != 4 else {}),
+        **options_for(fold.start),
+        **warps_option(settings.get("warps", 4)),
     )
     if shares > 1:
         reduce_elements(Fold(fold.combine, None, fold.finish), states, outputs, targets, (count, shares), [1], extras)
 
 
-def _walks(axes: list[tuple[int, list[int]]]) -> tuple[Any, Any]:
-    strides = zip(*(steps for _, steps in axes))
-    return tuple(size for size, _ in axes), tuple(tuple(step or None for step in own) for own in strides)
+def _walks(axes: Axes) -> tuple[Any, Any]:
+    return tuple(size for size, _ in axes), strides_by_operand(axes)
 
 
 def axes_of(dim: int | Sequence[int] | None, rank: int) -> list[int]:

@@ -23,6 +23,7 @@ from tegula.ops.machines import machine_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 _LIBRARIES = ("library", "nn", "overrides")
+_is_loaded = False
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Implementation:
     dtypes: Collection[Any] | None = None
     sizes: Container[int] | None = None
     eager: bool = False
+    last: bool = False
     elementwise: bool = False
 
     @property
@@ -72,7 +74,7 @@ class Operator:
             and each.vendor in (None, vendor)
             and each.architecture in (None, architecture)
         ]
-        return sorted(suited, key=lambda each: (each.architecture is None, each.vendor is None))
+        return sorted(suited, key=lambda each: (each.architecture is None, each.vendor is None, each.last))
 
 
 OPERATORS: dict[str, Operator] = {}
@@ -106,14 +108,18 @@ def _register(names: Sequence[str], settings: Callable[[], Any] | None = None, *
 
 
 def implements(
-    *names: str, eager: bool = False, elementwise: bool = False, settings: Callable[[], Any] | None = None
+    *names: str,
+    eager: bool = False,
+    last: bool = False,
+    elementwise: bool = False,
+    settings: Callable[[], Any] | None = None,
 ) -> Callable[[F], F]:
     """Register the generic implementation of ATen operators, such as "add.Tensor"; a string may hold several.
 
-    An `eager` one depends on the data: it gets the real tensors at every call. An `elementwise` one may write its
+    An `eager` one depends on the data: it gets the real tensors at every call. The `last` gets only what the others refuse. An `elementwise` one may write its
     result over an input. `settings` gives whatever global state its plans depend on, such as the use of TF32.
     """
-    return _register(names, settings, eager=eager, elementwise=elementwise)
+    return _register(names, settings, eager=eager, last=last, elementwise=elementwise)
 
 
 def override(
@@ -137,5 +143,13 @@ def override(
 
 
 def load_library() -> None:
-    for package in _LIBRARIES:
-        importlib.import_module(f"tegula.ops.{package}")
+    """Register our operators, and then those of plug-ins, whose own registering comes back here."""
+    from importlib.metadata import entry_points
+
+    global _is_loaded
+    if not _is_loaded:
+        _is_loaded = True
+        for package in _LIBRARIES:
+            importlib.import_module(f"tegula.ops.{package}")
+        for entry in entry_points(group="tegula.operators"):
+            entry.load()

@@ -7,8 +7,6 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
-
 from tegula.ir import DType, bf16, f16, f32, f64, i32, u8, u16, u32
 from tegula.ir.types import f8e4nv, f8e5
 from tegula.passes.expansions.casts import E2M1, decode, encode
@@ -125,7 +123,7 @@ def _to_float(call: Call, x: Lane, dtype: DType) -> Lane:
 
 def _rounded(x: Lane, dtype: DType, rounding: str, stays_finite: bool) -> Lane:
     if stays_finite and dtype.bits == 16 and x.dtype.is_float:
-        largest = float(ml_dtypes.finfo(dtype.numpy).max)
+        largest = (2 - 2.0**-dtype.mantissa_bits) * 2.0**dtype.exponent_bias
         x = clamp(x, -largest, largest)
     if x.dtype.is_integer:
         if rounding == "rn" or dtype.bits > 16:
