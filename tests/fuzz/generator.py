@@ -1,6 +1,6 @@
 """Writes the random kernel of a seed: its control flow, and which statements fill it."""
 
-from tests.fuzz import expressions, stores
+from tests.fuzz import expressions, idioms, stores
 from tests.fuzz.loads import SMALL, condition, load, open_stream, operand, whole
 from tests.fuzz.writer import EXACT_UP_TO, INTEGERS, TINY_FLOATS, Loop, Variable, Writer
 
@@ -30,13 +30,17 @@ def compose(scale, shift, next_scale, next_shift):
 
 def generate(seed):
     w = Writer(seed)
-    statements(w, w.pick(1, 2, 2, 2, 3, 3, 3, 4, 5, 9))
+    if w.chance(0.15):
+        w.weighted(idioms.IDIOMS)(w)
+        statements(w, w.pick(0, 0, 0, 1), inherits=True)
+    else:
+        statements(w, w.pick(1, 2, 2, 2, 3, 3, 3, 4, 5, 9))
     return w.case
 
 
-def statements(w, count):
+def statements(w, count, inherits=False):
     """Whatever they compute and leave unused is stored, so that little of a kernel is dead."""
-    outer = set(w.variables)
+    outer = set() if inherits else set(w.variables)
     for _ in range(count):
         w.weighted(SIMPLE if w.depth >= 3 or len(w.case.lines) > 50 else SIMPLE | COMPOUND)(w)
     for variable in w.carried:
@@ -157,26 +161,16 @@ def product_loop(w):
 
 
 def attention_loop(w):
-    """Two chained products with a running maximum between them, as in attention, but in whole numbers."""
     dtype, (m, n, d) = (
         w.pick("float16", "bfloat16", "float32"),
         (w.pick(16, 64, 64, 128), *w.random.choices((16, 32, 64), k=2)),
     )
     loop, query = Loop(w.fresh("trip"), w.between(1, 5 - len(w.loops))), whole(w, dtype, (m, d))
     (keys, next_keys), (values, next_values) = (open_stream(w, dtype, (n, d), SMALL, (0, loop)) for _ in range(2))
-    total = w.define(f"tl.zeros(({m}, {d}), tl.float32)", "float32", (m, d))
-    peak, mass = (w.define(f"tl.full(({m},), {first}, tl.float32)", "float32", (m,)) for first in (-1000, 0))
+    total, _, mass = state = idioms.start_attending(w, m, d)
 
     def write_body():
-        score = w.let(f"tl.dot({query}, tl.trans({keys}))")
-        if w.chance(0.3):
-            score = w.let(f"tl.where({condition(w, (m, n))}, {score}, -1000.0)")
-        new_peak = w.let(f"tl.maximum({peak}, tl.max({score}, 1))")
-        weight = w.let(f"tl.maximum({score} - {new_peak}[:, None] + 30, 0.0)")
-        decay = w.let(f"tl.where({new_peak} > {peak}, -1.0, 1.0)")
-        w.line(f"{mass} = {mass} * {decay} + tl.sum({weight}, 1)")
-        w.line(f"{total} = tl.dot({weight}.to(tl.{dtype}), {values}, {total} * {decay}[:, None])")
-        w.line(f"{peak} = {new_peak}")
+        idioms.attend(w, state, query, keys, values, dtype, condition(w, (m, n)) if w.chance(0.3) else None)
         if w.chance(0.2):
             statements(w, 1)
         advance(w, [next_keys, next_values])
