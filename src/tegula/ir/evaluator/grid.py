@@ -21,7 +21,7 @@ def run_grid(kernel: ir.Kernel, grid: Triple, arguments: Sequence[float], region
     """Run a kernel that has no `InlineAsm` on the caller's memory, refusing accesses outside `regions`."""
     memory = Memory(regions, is_open=_invents_pointers(kernel))
     values = [_receive(number, value.element) for number, value in zip(arguments, kernel.body.arguments, strict=True)]
-    clusters = _make_clusters(grid, kernel.cluster_dims, memory)
+    clusters = _make_clusters(grid, prod(kernel.cluster_dims), memory)
     tasks: list[Task] = []
     with np.errstate(all="ignore"):
         while True:
@@ -35,20 +35,14 @@ def run_grid(kernel: ir.Kernel, grid: Triple, arguments: Sequence[float], region
                 raise blame(stuck_at, "deadlock: every program that is left waits, and none can change anything")
 
 
-def _make_clusters(grid: Triple, dims: Triple, memory: Memory) -> Iterator[Group]:
+def _make_clusters(grid: Triple, size: int, memory: Memory) -> Iterator[Group]:
     """`grid` counts clusters, while programs see a grid of programs."""
-    whole = grid[0] * dims[0], grid[1] * dims[1], grid[2] * dims[2]
+    whole = grid[0] * size, grid[1], grid[2]
     launch = Group(prod(whole))
-    for x, y, z in _places(grid):
-        cluster = Group(prod(dims))
-        for i, j, k in _places(dims):
-            place = x * dims[0] + i, y * dims[1] + j, z * dims[2] + k
-            cluster.members.append(Program(place, whole, memory, cluster, launch))
+    for z, y, x in ((z, y, x) for z in range(grid[2]) for y in range(grid[1]) for x in range(grid[0])):
+        cluster = Group(size)
+        cluster.members += [Program((x * size + rank, y, z), whole, memory, cluster, launch) for rank in range(size)]
         yield cluster
-
-
-def _places(sides: Triple) -> Iterator[Triple]:
-    return ((x, y, z) for z in range(sides[2]) for y in range(sides[1]) for x in range(sides[0]))
 
 
 def _run_program(kernel: ir.Kernel, arguments: Sequence[Array], program: Program) -> Task:
