@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tegula
 import tegula.language as tl
+from tegula.backends.cpu.loops import outlining
+from tegula.errors import LaunchError
 from tests.targets import guarded
 
 pytestmark = pytest.mark.usefixtures("any_width")
@@ -228,3 +230,30 @@ def test_division_by_one_number_is_exact_around_its_multiples(dtype):
         x, out = np.concatenate([multiples, multiples - 1]).astype(dtype), np.zeros(256, dtype)
         divide[(1,)](x, out, divisor, 256)
         assert_array_equal(out, x // dtype(divisor))
+
+
+@tegula.jit
+def long_winded(x, out, steps, N: tl.constexpr):
+    i = tl.arange(0, N)
+    v, odd = tl.load(x + i), 0
+    for step in range(steps):
+        for repeat in tl.static_range(6):
+            v = (v * 3 + step) % 101 + tl.max(v) % 2
+            odd += tl.sum(v) % 2
+            tl.store(out + repeat * N + i, v + odd, i < N - 1)
+        tl.device_assert(step < 3, "too many steps")
+
+
+def test_a_kernel_that_is_cut_into_functions(monkeypatch):
+    monkeypatch.setattr(outlining, "LONGEST_FUNCTION", 16)
+    monkeypatch.setattr(outlining, "PART_LENGTH", 24)
+    v, out, want, odd = np.arange(64, dtype=np.int32), *np.zeros((2, 6, 64), np.int32), 0
+    compiled = long_winded[(1,)](v, out, 3, 64, debug=True)
+    assert "@part9" in compiled.asm["llir"]
+    for step, repeat in np.ndindex(3, 6):
+        v = (v * 3 + step) % 101 + v.max() % 2
+        odd += v.sum() % 2
+        want[repeat, :-1] = v[:-1] + odd
+    assert_array_equal(out, want)
+    with pytest.raises(LaunchError, match="too many steps"):
+        long_winded[(1,)](v, out, 4, 64, debug=True)

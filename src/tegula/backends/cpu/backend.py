@@ -14,6 +14,7 @@ from tegula.backends.cpu.emitter.arithmetic import has_instruction
 from tegula.backends.cpu.emitter.program import ProgramEmitter
 from tegula.backends.cpu.hardware import cpu_hardware
 from tegula.backends.cpu.loops.arena import place_buffers
+from tegula.backends.cpu.loops.outlining import outline_parts
 from tegula.backends.cpu.lowering.blocks import lower_to_loops
 from tegula.backends.cpu.lowering.bypassing import cache_share
 from tegula.backends.cpu.orientation import orient_tiles
@@ -62,7 +63,7 @@ class CpuBackend(Backend):
         lower = partial(lower_to_loops, processor=self.processor, cache_bytes=self.cache_bytes)
         run_passes(kernel, [*self.tile_passes(options), lower, remove_dead_ops])
         with blaming(kernel, "emit_llvm"):
-            arena_size = place_buffers(kernel)
+            arena_size = outline_parts(kernel, place_buffers(kernel))
             return ProgramEmitter(kernel, self.processor, contracts=options.enable_fp_fusion), arena_size
 
     def compile(self, kernel: ir.Kernel, options: Options) -> Artifact:

@@ -35,6 +35,7 @@ class ProgramEmitter:
         self.f = f = self.module.function(native.ENTRY, "i32", native.PROGRAM_PARAMETERS)
         self._location: Location | None = None
         self._line = ("", 0)
+        self._parts = 0
         self._operands: dict[ir.Value, Operand] = {}
         for slot, argument in enumerate(kernel.body.arguments):
             place = f.offset(f["arguments"], 8 * slot)
@@ -103,6 +104,17 @@ class ProgramEmitter:
         f.jump(test)
         f.begin(after)
         return carried
+
+    def part(self, op: ops.Part) -> None:
+        """A function with the program's own parameters and result, so that any op can be in it."""
+        caller, self._parts = self.f, self._parts + 1
+        name = f"part{self._parts}"
+        self.f, self._line = self.module.function(name, "i32", native.PROGRAM_PARAMETERS, internal=True), ("", 0)
+        self.block(op.body)
+        self.f.ret(constant("i32", 0))
+        self.f = caller
+        status = caller.call("i32", name, *caller.parameters)
+        caller.return_if(caller.compare("ne", status, 0), status)
 
     # Other ops
 
@@ -182,6 +194,7 @@ _EMITTERS: dict[type[ir.Op], Callable[[ProgramEmitter, Any], Any]] = {
     ir.If: ProgramEmitter.branch,
     ir.For: ProgramEmitter.count,
     ir.While: ProgramEmitter.repeat,
+    ops.Part: ProgramEmitter.part,
     ir.Constant: lambda e, op: literal(element_type(op.dtype), op.value, op.dtype),
     ir.ProgramId: lambda e, op: e.f["xyz"[op.axis]],
     ir.NumPrograms: lambda e, op: e.f.load("i32", e.f.offset(e.f["launch"], 4 * op.axis), 4),

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tegula.backends.cpu.dot import DotPlan
 from tegula.backends.native import Site
-from tegula.ir import DType, Element, Op, PointerType, TileType, Type, Value
+from tegula.ir import Block, DType, Element, Op, PointerType, TileType, Type, Value
 from tegula.ir.core import op
 
 
@@ -140,6 +140,13 @@ class Call(Op):
 
     name: str
     arguments: list[Value]
+
+
+@op("cpu.part", isolated=True)
+class Part(Op):
+    """Ops that are compiled as a function of their own."""
+
+    body: Block
 
 
 @op("cpu.report")

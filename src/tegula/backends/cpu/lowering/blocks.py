@@ -171,7 +171,7 @@ class _BlockLowering:
             finish = copy.copy(store)
             finish.value = Value(store.value.type)
             tiles.buffers[finish.value] = detour.buffer
-            self.code.branch(detour.condition, lambda: Nest(tiles, stage.shape, [finish], {}).build())
+            self.code.branch(detour.condition, lambda: Nest(tiles, stage.shape, [finish], {}, is_rare=True).build())
 
     def _lower_dot(self, op: ir.Dot, stage: Stage) -> None:
         tiles, accumulator = self.tiles, op.accumulator

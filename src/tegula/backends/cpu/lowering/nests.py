@@ -43,7 +43,7 @@ def _unrolling(op_count: int) -> int:
 
 
 class Nest:
-    """Runs `ops` over a shape, and writes each of `outputs` to its buffer."""
+    """Runs `ops` over a shape, and writes each of `outputs` to its buffer. One that `is_rare` gets no plain loop."""
 
     def __init__(
         self,
@@ -55,9 +55,10 @@ class Nest:
         reads: Sequence[Value] = (),
         detour: Detour | None = None,
         streams: Sequence[Stream] = (),
+        is_rare: bool = False,
     ) -> None:
         self.tiles, self.code, self.ops, self.outputs = tiles, tiles.code, ops, outputs
-        self.detour, self.streams = detour, streams
+        self.detour, self.streams, self.is_rare = detour, streams, is_rare
         self.accesses = [op for op in ops if isinstance(op, ir.Load | ir.Store)]
         order = in_order(shape)
         shaped = (op.operands[0] for op in ops if isinstance(op, ir.Load | ir.Store | ir.Fold))
@@ -100,7 +101,7 @@ class Nest:
         code, length, zero = self.code, self.space.row_length, self.code.number(0)
         state = [value for fold, own in self._by_fold(state) for value in fold.begin_row(own)]
         survey = self._survey = survey_row(self.space, self.width, row, self._governing_masks(), self.accesses)
-        if not self.accesses or self.width == 1 or 1 << self.row_bits < self.width:
+        if not self.accesses or self.is_rare or self.width == 1 or 1 << self.row_bits < self.width:
             state = self._general(row, zero, survey.end, state, is_main=True)
         elif survey.restarts and length > self.width:
             state = self._take_turns(row, state)
