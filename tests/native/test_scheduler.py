@@ -82,6 +82,17 @@ def test_the_setting_gives_the_number_of_threads(monkeypatch):
         assert len(threads_used()) == threads
 
 
+def test_threads_help_with_a_run_that_holds_all_the_work(monkeypatch):
+    def only_early_ones_work(f):
+        with f.when(f.compare("slt", f["x"], 100)):
+            note_thread(f)
+
+    monkeypatch.setenv("TEGULA_NUM_THREADS", "3")
+    seen = np.zeros(100, np.int64)
+    launch(load(only_early_ones_work), (3000,), seen)
+    assert seen.all() and len(set(seen)) == 3
+
+
 def test_a_single_program_stays_on_the_calling_thread():
     assert threads_used(1) == {threading.get_ident()}
 

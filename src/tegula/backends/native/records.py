@@ -73,6 +73,12 @@ class Context(ctypes.Structure):
     )
 
 
+class Share(ctypes.Structure):
+    """A run of program numbers, from `claimed` up to `end`. Each is a cache line long."""
+
+    _fields_ = (("claimed", c_int64), ("end", c_int64), ("padding", c_char * (CACHE_LINE - 16)))
+
+
 class Launch(ctypes.Structure):
     """A grid that is running. Programs are numbered with x varying fastest."""
 
@@ -81,10 +87,11 @@ class Launch(ctypes.Structure):
         ("program", c_void_p),
         ("arguments", c_void_p),
         ("total", c_int64),
-        ("threads", c_int64),
+        ("shares", c_void_p),  # At first `whole`. Programs that wait keep it so, and thus start in ascending order.
+        ("share_count", c_int64),
         ("status", c_int32),
-        ("padding", c_char * (CACHE_LINE - 52)),
-        ("claimed", c_int64),
+        ("threads", c_int32),
+        ("whole", Share),
         ("busy_nanoseconds", c_int64),
         # The rest serve programs that wait.
         ("finished", c_int64),

@@ -11,12 +11,14 @@ from collections.abc import Callable
 from tegula.backends.native import system
 from tegula.backends.native.records import (
     CACHE_LINE,
+    MOST_THREADS,
     OUT_OF_MEMORY,
     OUT_OF_THREADS,
     Context,
     Fields,
     Launch,
     Program,
+    Share,
     Team,
     Worker,
 )
@@ -43,6 +45,15 @@ def _i64(number: int) -> Operand:
 
 def _worker(f: Function, team: Fields, index: Operand) -> Fields:
     return Fields(f, Worker, f.offset(team.address("workers"), f.multiply(index, ctypes.sizeof(Worker))))
+
+
+def _share(f: Function, shares: Operand, index: Operand) -> Fields:
+    return Fields(f, Share, f.offset(shares, f.multiply(index, ctypes.sizeof(Share))))
+
+
+def _unclaimed(f: Function, launch: Fields) -> Operand:
+    """How many programs nobody has claimed yet, in a launch that has not been split. It may be negative."""
+    return f.binary("sub", launch["total"], Fields(f, Share, launch.address("whole")).acquire("claimed"))
 
 
 def _copy_grid(f: Function, source: Fields, target: Fields) -> None:
@@ -105,13 +116,40 @@ def _define_run_programs(module: Module) -> None:
     f.ret(zero("i32"))
 
 
+def _emit_claims(f: Function, context: Fields, arena: Operand, share: Fields, deadline: Operand, leave: str) -> None:
+    """Run programs from `share` until it has none left. Jump to `leave` at the deadline, or after a failure."""
+    launch = Fields(f, Launch, f["launch"])
+    end, waits, emptied = share["end"], f.compare("ne", context.follow("program", Program)["waits"], 0), f.new_label()
+    f.jump_if(f.compare("sge", share.acquire("claimed"), end), emptied)
+    with f.loop(0, FOR_EVER, carried=[_i64(1), system.nanoseconds(f)]) as claims:
+        wanted, before = claims.carried
+        f.jump_if(f.compare("ne", launch.acquire("status"), 0), leave)
+        first = share.update("add", "claimed", wanted)
+        left = f.binary("sub", end, first)
+        f.jump_if(f.compare("sle", left, 0), emptied)
+        count = f.intrinsic("smin", wanted, left)
+        status = f.call("i32", "run_programs", context.pointer, arena, first, count)
+        with f.when(f.compare("ne", status, 0)):
+            launch.replace("status", 0, status)
+        with f.when(waits):
+            launch.update("add", "finished", 1)
+        now = system.nanoseconds(f)
+        f.jump_if(f.compare("sgt", now, deadline), leave)
+        # Claims grow fourfold at most, last about CLAIM_TIME, and shrink near the end so that others can help there.
+        spent = f.intrinsic("smax", f.binary("sub", now, before), _i64(CLAIM_TIME // 4))
+        timely = f.binary("udiv", f.multiply(count, CLAIM_TIME), spent)
+        fair = f.binary("udiv", f.binary("sub", left, count), 2)
+        claims.next = f.select(waits, _i64(1), f.intrinsic("smax", f.intrinsic("smin", timely, fair), _i64(1))), now
+    f.begin(f.jump(emptied))
+
+
 def _define_work(module: Module) -> None:
-    """As thread `index`, claim and run programs until none is left, or for longer than `patience`."""
+    """As thread `index`, run its own share and then help with the others, but for no longer than `patience`."""
     f = module.function("work", "void", {"launch": "ptr", "index": "i64", "patience": "i64"}, internal=True)
     launch = Fields(f, Launch, f["launch"])
     program = launch.follow("program", Program)
     worker = _worker(f, program.follow("team", Team), f["index"])
-    size, total, waits = program["arena_size"], launch["total"], f.compare("ne", program["waits"], 0)
+    size = program["arena_size"]
     block = f.call("ptr", "take_arena", worker.pointer, size)
     with f.leaving_if(f.compare("eq", block, NULL)):
         launch.replace("status", 0, OUT_OF_MEMORY)
@@ -125,25 +163,10 @@ def _define_work(module: Module) -> None:
     context["meet"] = Operand("ptr", "@meet")
 
     began, leave = system.nanoseconds(f), f.new_label()
-    with f.loop(0, FOR_EVER, carried=[_i64(1), began]) as claims:
-        wanted, before = claims.carried
-        first = launch.update("add", "claimed", wanted)
-        left = f.binary("sub", total, first)
-        f.jump_if(f.binary("or", f.compare("sle", left, 0), f.compare("ne", launch.acquire("status"), 0)), leave)
-        count = f.intrinsic("smin", wanted, left)
-        status = f.call("i32", "run_programs", context.pointer, arena, first, count)
-        with f.when(f.compare("ne", status, 0)):
-            launch.replace("status", 0, status)
-        with f.when(waits):
-            launch.update("add", "finished", 1)
-        now = system.nanoseconds(f)
-        f.jump_if(f.compare("sgt", f.binary("sub", now, began), f["patience"]), leave)
-        # Claims grow fourfold at most, last about CLAIM_TIME, and shrink near the end so that threads finish together.
-        spent = f.intrinsic("smax", f.binary("sub", now, before), _i64(CLAIM_TIME // 4))
-        timely = f.binary("udiv", f.multiply(count, CLAIM_TIME), spent)
-        fair = f.binary("udiv", f.binary("sub", left, count), f.multiply(launch["threads"], 2))
-        following = f.intrinsic("smax", f.intrinsic("smin", timely, fair), _i64(1))
-        claims.next = f.select(waits, _i64(1), following), now
+    deadline, count = f.add(began, f["patience"]), launch["share_count"]
+    with f.loop(0, count) as turn:
+        share = _share(f, launch["shares"], f.binary("urem", f.add(f["index"], turn.index), count))
+        _emit_claims(f, context, arena, share, deadline, leave)
     f.begin(f.jump(leave))
 
     system.finish_streaming_stores(f)
@@ -152,6 +175,27 @@ def _define_work(module: Module) -> None:
     (spare,) = f.choose(kept, lambda: [worker.update("xchg", "arena", block)], lambda: [block])
     with f.when(f.compare("ne", spare, NULL)):
         f.call("void", "free", spare)
+    f.ret()
+
+
+def _define_split(module: Module) -> None:
+    """Give each thread a run of the unclaimed programs, so that it meets the same data at each launch."""
+    f = module.function("split", "void", {"launch": "ptr", "shares": "ptr"}, internal=True)
+    launch = Fields(f, Launch, f["launch"])
+    f.return_if(f.compare("ne", launch.follow("program", Program)["waits"], 0))
+    left = _unclaimed(f, launch)
+    first, count = (
+        f.binary("sub", launch["total"], left),
+        f.intrinsic("smin", f.cast("zext", launch["threads"], "i64"), left),
+    )
+    with f.loop(0, count, carried=[first]) as loop:
+        share, end = (
+            _share(f, f["shares"], loop.index),
+            f.add(first, f.binary("udiv", f.multiply(left, f.add(loop.index, 1)), count)),
+        )
+        share["claimed"], share["end"] = loop.carried[0], end
+        loop.next = [end]
+    launch["shares"], launch["share_count"] = f["shares"], count
     f.ret()
 
 
@@ -167,8 +211,7 @@ def _define_pause(module: Module) -> None:
     _rest(f, pauses)
     f.return_if(f.compare("ne", f.binary("urem", pauses, PAUSES_PER_YIELD), 0), status)
 
-    unclaimed = f.binary("sub", launch["total"], launch.acquire("claimed"))
-    f.return_if(f.compare("sle", unclaimed, 0), status)
+    f.return_if(f.compare("sle", _unclaimed(f, launch), 0), status)
     now, changed, finished = system.nanoseconds(f), launch.acquire("last_change"), launch.acquire("finished")
     f.return_if(f.compare("slt", f.binary("sub", now, changed), STALL_TIME), status)
     f.return_if(f.invert(launch.replace("last_change", changed, now)), status)
@@ -190,7 +233,7 @@ def _define_meet(module: Module) -> None:
     launch = Fields(f, Context, f["context"]).follow("launch", Launch)
     total = launch["total"]
     goal = f.multiply(f.add(f.binary("udiv", launch.update("add", "arrivals", 1), total), 1), total)
-    with f.when(f.compare("slt", launch.acquire("claimed"), total)):
+    with f.when(f.compare("sgt", _unclaimed(f, launch), 0)):
         _start_extra_thread(f, launch)
     with f.loop(0, FOR_EVER):
         f.return_if(f.compare("sge", launch.acquire("arrivals"), goal), zero("i32"))
@@ -256,17 +299,18 @@ def _define_grow_pool(module: Module) -> None:
 
 def _define_run_on_pool(module: Module) -> None:
     """Offer the launch to the pool's threads and join in. An offer that is not taken in time is withdrawn."""
-    f = module.function("run_on_pool", "void", {"launch": "ptr", "team": "ptr"}, internal=True)
+    f = module.function("run_on_pool", "void", {"launch": "ptr", "team": "ptr", "shares": "ptr"}, internal=True)
     launch, team = Fields(f, Launch, f["launch"]), Fields(f, Team, f["team"])
     taken = f.new_label()
     with f.loop(0, FOR_EVER):
         f.jump_if(team.replace("pool_launch", NULL, launch.pointer), taken)
         f.call("void", "work", launch.pointer, _i64(0), _i64(POOL_RETRY_TIME))
-        f.return_if(f.compare("sge", launch.acquire("claimed"), launch["total"]))
+        f.return_if(f.compare("sle", _unclaimed(f, launch), 0))
         f.return_if(f.compare("ne", launch.acquire("status"), 0))
     f.begin(f.jump(taken))
 
-    wanted = f.add(f.intrinsic("smin", launch["threads"], launch["total"]), -1)
+    f.call("void", "split", launch.pointer, f["shares"])
+    wanted = f.add(f.intrinsic("smin", f.cast("zext", launch["threads"], "i64"), launch["total"]), -1)
     f.call("void", "grow_pool", team.pointer, wanted)
     end = f.add(f.intrinsic("smin", wanted, team["pool_size"]), 1)
     with f.loop(1, end) as loop:
@@ -293,15 +337,16 @@ def _define_share(module: Module) -> None:
         lambda: [limit],
         lambda: [f.intrinsic("smin", limit, f.cast("sext", f.call("i32", ask), "i64"))],
     )
-    launch["threads"] = threads
+    launch["threads"] = f.cast("trunc", threads, "i32")
+    shares = f.alloca(MOST_THREADS * ctypes.sizeof(Share), CACHE_LINE)
 
     def on_openmp() -> None:
+        f.call("void", "split", launch.pointer, shares)
         # Always the whole team: libgomp ends the threads that a smaller region leaves out.
-        count = f.cast("trunc", threads, "i32")
-        f.call("void", parallel, Operand("ptr", "@openmp_thread"), launch.pointer, count, zero("i32"))
+        f.call("void", parallel, Operand("ptr", "@openmp_thread"), launch.pointer, launch["threads"], zero("i32"))
 
     def on_pool() -> None:
-        f.call("void", "run_on_pool", launch.pointer, team.pointer)
+        f.call("void", "run_on_pool", launch.pointer, team.pointer, shares)
 
     def alone() -> None:
         f.call("void", "work", launch.pointer, _i64(0), _i64(FOR_EVER))
@@ -321,7 +366,8 @@ def _define_run(module: Module) -> None:
         f.store(f[name], f.offset(launch.address("grid"), 4 * axis))
         total = f.multiply(total, f.cast("zext", f[name], "i64"))
     launch["program"], launch["arguments"] = program.pointer, f["arguments"]
-    launch["total"], launch["threads"] = total, 1
+    launch["total"], launch["shares"], launch["share_count"] = total, launch.address("whole"), 1
+    Fields(f, Share, launch.address("whole"))["end"] = total
 
     # A grid that seems small starts on this thread, and is shared after all if it turns out to be slow.
     # The slowest recent launch counts, because sharing a small grid costs little and keeping a large one costs much.
@@ -330,7 +376,7 @@ def _define_run(module: Module) -> None:
     is_small = f.compare("slt", f.multiply(expected, f.intrinsic("smin", total, _i64(WORTH_SHARING))), WORTH_SHARING)
     with f.when(f.binary("or", is_small, f.compare("eq", total, 1))):
         f.call("void", "work", launch.pointer, _i64(0), _i64(2 * WORTH_SHARING))
-    with f.when(f.compare("slt", launch.acquire("claimed"), total)):
+    with f.when(f.compare("sgt", _unclaimed(f, launch), 0)):
         f.call("void", "share", launch.pointer)
     _spin_while(f, lambda: f.compare("ne", launch.acquire("extra_threads"), 0))
 
@@ -346,6 +392,7 @@ def scheduler_module() -> Module:
         _define_take_arena,
         _define_run_programs,
         _define_work,
+        _define_split,
         _define_pause,
         _define_meet,
         _define_extra_thread,
