@@ -69,10 +69,11 @@ def _operand(side: str, x: Any, scale: Any, format: str, k_pack: bool, type: dty
         return x
     factor, shape = _decode_scale(scale, fast_math, f"{side}_scale"), x.handle.shape
     *leading, groups = factor.handle.shape or (0,)
-    if leading != [*shape[:-2], shape[other_axis]] or shape[k_axis] not in (16 * groups, 32 * groups):
+    group = 16 if scale.dtype.is_fp8e4nv() else 32
+    if leading != [*shape[:-2], shape[other_axis]] or shape[k_axis] != group * groups:
         raise CompilationError(
-            f"{side}_scale must have the shape {[*shape[:-2], shape[other_axis], max(1, shape[k_axis] // 32)]}, one "
-            f"for each 32 (or 16) elements along K, but has {list(factor.handle.shape)}",
+            f"{side}_scale must have the shape {[*shape[:-2], shape[other_axis], max(1, shape[k_axis] // group)]}, one "
+            f"for each {group} elements along K, but has {list(factor.handle.shape)}",
             hint="rhs_scale is not transposed: K is its last axis too" if side == "rhs" else None,
         )
     wide = float32 if type is float16 or scale.dtype.is_standard_floating() else type  # Wide enough for the scale.
@@ -95,7 +96,7 @@ def dot_scaled(
     rhs_k_pack: bool = True,
     out_dtype: dtype = float32,
 ) -> tensor:
-    """`(lhs * lhs_scale) @ (rhs * rhs_scale) + acc`, where one scale serves 32 (or 16) elements along K.
+    """`(lhs * lhs_scale) @ (rhs * rhs_scale) + acc`, where one scale serves 32 elements along K (16, if it is e4m3).
 
     The scales are `[M, K // 32]` and `[N, K // 32]`. The scaled operands are rounded to `bfloat16`, or to `float16`
     if either format is "fp16". `fast_math` lets a NaN scale act as infinity.
