@@ -74,8 +74,7 @@ def _quota() -> float:
 
 
 def available_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return int(min(cores, _quota()))
+    return int(min(settings.core_count(), _quota()))
 
 
 @cache
