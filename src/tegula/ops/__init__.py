@@ -9,21 +9,28 @@ from tegula.ops.activation import call_directly, disable, enable, use
 from tegula.ops.broadcasting import pointwise
 from tegula.ops.calls import planned
 from tegula.ops.dispatch import Log
+from tegula.ops.nn.fused import add_rms_norm, fused_cross_entropy, rotary_embedding, silu_and_mul
 from tegula.ops.planning import UnsupportedError, launch, require
 from tegula.ops.planning import empty as allocate
+from tegula.ops.reducing import reduction
 from tegula.ops.registry import override
 
 __all__ = [
     "Log",
     "UnsupportedError",
+    "add_rms_norm",
     "allocate",
     "disable",
     "enable",
+    "fused_cross_entropy",
     "launch",
     "override",
     "planned",
     "pointwise",
+    "reduction",
     "require",
+    "rotary_embedding",
+    "silu_and_mul",
     "use",
 ]
 

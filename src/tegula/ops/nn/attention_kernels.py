@@ -22,7 +22,7 @@ class Form(NamedTuple):
     is_causal: bool
     precision: str
     wide: tl.dtype  # For sums.
-    index: tl.dtype
+    offsets: tl.dtype
 
 
 @tegula.jit
@@ -92,7 +92,7 @@ def _scores(
 @tegula.jit
 def _place(length: Tile, block: constexpr, heads: Tile, form: constexpr) -> Tile:
     """This program's sample, head and first position. The longest causal rows start first."""
-    blocks, program = tl.cdiv(length, block), tl.program_id(0).to(form.index)
+    blocks, program = tl.cdiv(length, block), tl.program_id(0).to(form.offsets)
     return program // blocks // heads, program // blocks % heads, (blocks - 1 - program % blocks) * block
 
 
