@@ -66,14 +66,15 @@ def access_vector(
 
 
 def store_around_caches(f: Function, processor: Processor, pointer: Operand, value: Operand) -> None:
-    """LLVM splits the store into pieces as wide as its alignment, and a whole line at once is best."""
+    """LLVM splits the store into pieces as wide as its alignment, and whole registers are best."""
 
     def store(alignment: int) -> None:
         f.do(f"store {value}, {pointer}, align {alignment}, !nontemporal !{{i32 1}}")
 
-    if processor.has_avx512 and lanes_of(value.type) * _size(value.type) >= 64:
-        starts_line = f.compare("eq", f.binary("and", f.cast("ptrtoint", pointer, "i64"), 63), 0)
-        f.choose(starts_line, partial(store, 64), partial(store, 16))
+    widest = min(processor.vector_bytes, lanes_of(value.type) * _size(value.type))
+    if widest > 16:
+        is_aligned = f.compare("eq", f.binary("and", f.cast("ptrtoint", pointer, "i64"), widest - 1), 0)
+        f.choose(is_aligned, partial(store, widest), partial(store, 16))
     else:
         store(16)
 

@@ -39,7 +39,8 @@ def _is_constant(op: ir.Op | None) -> bool:
 
 
 def _cut(block: ir.Block, lengths: dict[ir.Op, int]) -> None:
-    parts, room = [], 0
+    parts: list[Part] = []
+    room = 0
     for op in block.ops:
         if lengths[op] > room or not parts:
             parts.append(Part(ir.Block()))

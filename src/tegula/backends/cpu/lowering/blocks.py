@@ -132,7 +132,9 @@ class _BlockLowering:
                 self.loans[load.result] = dots.borrow(
                     self.tiles,
                     load,
-                    lambda buffer: Nest(self.tiles, stage.shape, [load], {load.result: buffer}).build(),
+                    lambda buffer: Nest(
+                        self.tiles, stage.shape, [load], {load.result: buffer}, tests_whole=False
+                    ).build(),
                 )
             case None:
                 self._lower_nest(stage)

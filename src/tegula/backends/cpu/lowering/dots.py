@@ -33,33 +33,18 @@ class Rows(NamedTuple):
 
 def borrow(tiles: Tiles, load: ir.Load, copy: Callable[[Value], None]) -> Rows:
     """The loaded matrix where it lies if all of it is live and evenly spaced; otherwise `copy` fills a buffer."""
-    code, facts, shape = tiles.code, tiles.facts, load.result.shape
+    code, shape = tiles.code, load.result.shape
     buffer = code.reserve(load.result.element, load.result.type.count)
 
     def copied() -> State:
         copy(buffer)
         return [buffer, code.number(shape[1])]
 
-    base, wrapping = facts.access.address(load.pointer)
-    offset = facts.access.unwrapped(wrapping)
-    down, across = offset.stride(0), offset.stride(1)
-    conditions = facts.access.conditions(load.mask)
-    is_even = down is not None and across is not None and not base.value.shape and not facts.looked_up(wrapping)
-    are_bounds = all(not test.value.shape or (excess and not facts.looked_up(excess)) for test, excess in conditions)
-    if down is None or across is None or not is_even or not are_bounds or across.constant not in (1, None):
-        return Rows(*copied())
     ranges = Ranges(tiles)
-    ranges.require_no_wrap(wrapping)
-    ranges.interval(offset, shape)  # For its conditions: nothing overflows.
-    ranges.require("eq", ranges.scalar(across), 1)
-    for test, excess in conditions:
-        if excess and test.value.shape:
-            ranges.require("lt", ranges.interval(excess, shape).high, 0)
-        else:
-            ranges.conditions.append(tiles.scalars[test.value])
-    first = code.offset(tiles.scalars[base.value], ranges.scalar(offset.start))
-    upcoming = code.cast(code.binary("add", code.cast(first, ir.i64), predict_move(tiles, first)), first.element)
-    in_place = [first, ranges.scalar(down), upcoming]
+    if (box := ranges.require_whole(load)) is None:
+        return Rows(*copied())
+    address = code.binary("add", code.cast(box.first, ir.i64), predict_move(tiles, box.first))
+    in_place = [box.first, box.strides[0], code.cast(address, box.first.element)]
     return Rows(*code.branch(ranges.holds, lambda: in_place, lambda: [*copied(), buffer]))
 
 

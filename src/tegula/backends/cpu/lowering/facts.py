@@ -20,6 +20,7 @@ class Facts:
     def __init__(self, kernel: ir.Kernel) -> None:
         self.access = AccessAnalysis(kernel.body)
         self.users = ir.find_users(kernel.body)
+        self.holders = {block: op for op in kernel.walk() if op.block_fields for block in op.blocks}
         self._recipes: dict[Value, frozenset[ir.Op]] = {}
         self._lookups: dict[ir.Op, list[Value]] = {}
         self._fixed = set(kernel.body.arguments)

@@ -48,6 +48,7 @@ class Run:
     length: int  # The most that it can be: a whole row.
     depth: int  # Values of shallower scopes are steady: the same all along it.
     may_restart: bool = False  # Another run follows when this one ends, so a row may have many.
+    may_assume: bool = True  # Otherwise it is a whole row, come what may.
     wants_restarts: bool = False
     conditions: list[Value] = field(default_factory=list)
     limits: list[Value] = field(default_factory=list)  # On its length.
@@ -88,9 +89,10 @@ class LaneArithmetic:
         """Whether the code from here on may rely on `condition`."""
         if (truth := number_of(condition)) is not None:
             return bool(truth)
-        if self.run and self.is_steady(condition):
-            self.run.conditions.append(condition)
-        return self.is_steady(condition)
+        if not self.run or not self.run.may_assume or not self.is_steady(condition):
+            return False
+        self.run.conditions.append(condition)
+        return True
 
     def _restarts(self) -> bool:
         assert self.run

@@ -9,7 +9,8 @@ lower bound can make a row plain again, the first two loops take turns.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -20,13 +21,15 @@ from tegula.backends.cpu.lowering.bypassing import bypasses
 from tegula.backends.cpu.lowering.folds import Fold, plan_fold
 from tegula.backends.cpu.lowering.lanes import Ramp, Run
 from tegula.backends.cpu.lowering.masks import Survey, assume_masks, find_conjuncts, survey_row
-from tegula.backends.cpu.lowering.positions import bit_count, in_order, row_bits
+from tegula.backends.cpu.lowering.positions import axis_bits, bit_count, in_order, row_bits
 from tegula.backends.cpu.lowering.prefetching import Stream, follow_runs, prefetch
+from tegula.backends.cpu.lowering.ranges import Box, Ranges
 from tegula.backends.cpu.lowering.sweep import Space, Sweep
 from tegula.backends.cpu.lowering.tiles import Mask, Padding, Tiles
 from tegula.ir import Value, i1
 
 NARROWEST_ACCESS = 4  # Rows that are shorter share a vector, and are gathered.
+SHORT_ROW = 8  # Vectors.
 
 
 class Detour(NamedTuple):
@@ -56,9 +59,11 @@ class Nest:
         detour: Detour | None = None,
         streams: Sequence[Stream] = (),
         is_rare: bool = False,
+        tests_whole: bool = True,
     ) -> None:
         self.tiles, self.code, self.ops, self.outputs = tiles, tiles.code, ops, outputs
         self.detour, self.streams, self.is_rare = detour, streams, is_rare
+        self.tests_whole = tests_whole and not is_rare
         self.accesses = [op for op in ops if isinstance(op, ir.Load | ir.Store)]
         order = in_order(shape)
         shaped = (op.operands[0] for op in ops if isinstance(op, ir.Load | ir.Store | ir.Fold))
@@ -84,7 +89,10 @@ class Nest:
         code, zero = self.code, self.code.number(0)
         states = [fold.begin() for fold in self.folds.values()]
         self._sizes = [len(state) for state in states]
-        state = code.loop(0, self.space.row_count, 1, [value for state in states for value in state], self._row)
+        state = [value for state in states for value in state]
+        each_row = partial(code.loop, 0, self.space.row_count, 1, state)
+        is_whole, boxes = self._test_whole()
+        state = code.branch(is_whole, partial(each_row, partial(self._whole_row, boxes)), partial(each_row, self._row))
         for fold, own in self._by_fold(state):
             fold.end(self._sweep(zero, zero), own)
 
@@ -95,11 +103,57 @@ class Nest:
     def _sweep(self, row: Value, column: Value) -> Sweep:
         return Sweep(self.space, self.width, row, column)
 
+    # A whole tile
+
+    def _test_whole(self) -> tuple[Value, dict[Value, Box]]:
+        """Short rows cannot afford tests of their own, so a tile of them is first tested as one."""
+        code, space, ranges = self.code, self.space, Ranges(self.tiles)
+        is_short = self.width <= 1 << self.row_bits <= SHORT_ROW * self.width
+        if not self.tests_whole or not self.accesses or not is_short or space.row_count == 1:
+            return code.constant(0, i1), {}
+        boxes = {}
+        for op in self.accesses:
+            if op.pointer.shape[-1] < space.row_length or (box := ranges.require_whole(op)) is None:
+                return code.constant(0, i1), {}
+            boxes[op.pointer] = box
+        if self.detour:
+            ranges.conditions.append(code.compare("eq", self.detour.condition, 0))
+        return ranges.holds, boxes
+
+    def _whole_row(self, boxes: dict[Value, Box], row: Value, state: State) -> State:
+        code, space = self.code, self.space
+        zero, length = code.number(0), code.number(space.row_length)
+
+        def prepare(sweep: Sweep) -> None:
+            for pointer, (first, strides) in boxes.items():
+                for axis, stride in enumerate(strides):
+                    coordinate = sweep.row_part(space.order[axis_bits(pointer.shape, axis)])
+                    first = code.offset(first, code.binary("mul", coordinate, stride))
+                sweep[pointer] = Ramp(first, code.number(1))
+            for mask, conjuncts in self.masks.items():
+                sweep.known.update(dict.fromkeys([(mask, space.order), *conjuncts], code.constant(1, i1)))
+
+        self._survey = Survey([], length, length, restarts=False, is_contiguous=True)
+        run = Run(zero, space.row_length, code.depth + 1, may_assume=False, limits=[length])
+        return self._end_row(row, self._plain(row, run, self._plain_width(), self._begin_row(state), prepare))
+
     # One row
+
+    def _begin_row(self, state: State) -> State:
+        return [value for fold, own in self._by_fold(state) for value in fold.begin_row(own)]
+
+    def _end_row(self, row: Value, state: State) -> State:
+        for fold, own in self._by_fold(state):
+            fold.end_row(self._sweep(row, self.code.number(0)), own)
+        return state
+
+    def _assume_masks(self, sweep: Sweep) -> None:
+        assume_masks(sweep, [conjunct for mask in self.masks.values() for conjunct in mask])
+        follow_runs(sweep, self.accesses if sweep.run and sweep.run.may_restart else ())
 
     def _row(self, row: Value, state: State) -> State:
         code, length, zero = self.code, self.space.row_length, self.code.number(0)
-        state = [value for fold, own in self._by_fold(state) for value in fold.begin_row(own)]
+        state = self._begin_row(state)
         survey = self._survey = survey_row(self.space, self.width, row, self._governing_masks(), self.accesses)
         if not self.accesses or self.is_rare or self.width == 1 or 1 << self.row_bits < self.width:
             state = self._general(row, zero, survey.end, state, is_main=True)
@@ -107,14 +161,12 @@ class Nest:
             state = self._take_turns(row, state)
         else:
             run, width = self._start_run(zero), self._plain_width()
-            state = self._plain(row, run, width, state)
+            state = self._plain(row, run, width, state, self._assume_masks)
             state = self._general(row, run.stop(code, width), survey.end, state)
         if self.has_dead_work:
             live = state
             state = code.branch(code.compare("lt", survey.end, length), lambda: self._dead(row, live), lambda: live)
-        for fold, own in self._by_fold(state):
-            fold.end_row(self._sweep(row, zero), own)
-        return state
+        return self._end_row(row, state)
 
     def _governing_masks(self) -> list[Mask]:
         """The masks that must all have ended before the rest of a row is dead."""
@@ -147,18 +199,17 @@ class Nest:
             return state
         return self.code.loop(start, stop, self.width, state, body, hoists=is_main)
 
-    def _plain(self, row: Value, run: Run, width: int, state: State) -> State:
+    def _plain(self, row: Value, run: Run, width: int, state: State, prepare: Callable[[Sweep], None]) -> State:
         """Loop over the run's whole vectors."""
 
         def body(column: Value, state: State) -> State:
             sweep = Sweep(self.space, width, row, column, run)
+            prepare(sweep)
             prefetch(sweep, self.streams, self._survey.columns)
-            assume_masks(sweep, [conjunct for mask in self.masks.values() for conjunct in mask])
-            follow_runs(sweep, self.accesses if run.may_restart else ())
             return self._step(sweep, state)
 
         def loop(state: State) -> State:
-            return self.code.loop(run.origin, lambda: run.stop(self.code, width), width, state, body)
+            return self.code.loop(run.origin, partial(run.stop, self.code, width), width, state, body)
 
         if width == self.width:
             return loop(state)
@@ -174,7 +225,7 @@ class Nest:
             origin, *state = state
             code.alignments[origin] = width
             run = self._start_run(origin, may_restart=True)
-            state = self._plain(row, run, width, state)
+            state = self._plain(row, run, width, state, self._assume_masks)
             # One general vector gets past the end of the run, unless that is where a vector ends anyway.
             reached = code.binary("max", run.stop(code, 1), code.binary("add", origin, 1))
             onward = code.binary("and", code.binary("add", reached, width - 1), -width)
@@ -245,7 +296,7 @@ class Nest:
         if isinstance(mask, Value) and number_of(mask) == 0:
             return
         pointer = sweep[op.pointer]
-        if self.detour:
+        if self.detour and (sweep.run is None or sweep.run.may_assume):  # A whole tile has tested it.
             buffer = self.code.emit(ir.Bitcast(self.detour.buffer, op.pointer.element))
             row = self.code.offset(buffer, sweep.row_part(self.space.order))
             pointer = memory.divert(sweep, self.detour.condition, pointer, row)

@@ -119,7 +119,8 @@ def prefetch(sweep: Sweep, streams: Sequence[Stream], columns: Value) -> None:
         row = code.binary("min", code.binary("add", sweep.row, rows), space.row_count - 1) if rows else sweep.row
         restarts = sweep.run is not None and sweep.run.may_restart
         ahead = Sweep(space, sweep.width, row, sweep.column, Run(origin, space.row_length, code.depth, restarts))
-        lanes = ahead[pointer]
+        is_known = not rows and sweep.run is not None and (pointer, space.order) in sweep.known
+        lanes = (sweep if is_known else ahead)[pointer]
         if isinstance(lanes, Ramp) and constant_step(lanes) == 1:
             is_bypassed = bypasses(ahead, pointer, lanes, columns) or code.constant(0, ir.i1)
             code.branch(is_bypassed, list, partial(_fetch, ahead, lanes, distance))

@@ -21,6 +21,13 @@ class Interval(NamedTuple):
     high: Value
 
 
+class Box(NamedTuple):
+    """Pointers that are evenly spaced along each axis, and neighbours along the last one. Strides count elements."""
+
+    first: Value
+    strides: list[Value]
+
+
 class Ranges:
     """Builds one test. The intervals that it gives are right provided that all of `conditions` hold."""
 
@@ -38,7 +45,10 @@ class Ranges:
 
     def scalar(self, index: Index) -> Value:
         """The value of a polynomial that is the same in every lane."""
-        return self.interval(index, ()).low
+        low, high = self.interval(index, ())
+        if low is not high:
+            self.require("eq", low, high)
+        return low
 
     def interval(self, index: Index, shape: ir.Shape) -> Interval:
         code = self.code
@@ -109,6 +119,30 @@ class Ranges:
             if (division := self.facts.division_of(atom)) and division.kind == "rem":
                 dividend, divisor = self._sides(division)
                 self.require("lt", dividend.high, divisor)
+
+    def require_whole(self, access: ir.Load | ir.Store) -> Box | None:
+        """Require that every lane of an access is live and lies in a box, if scalars can tell."""
+        facts, shape, scalars = self.facts, access.pointer.shape, self.tiles.scalars
+        base, wrapping = self.access.address(access.pointer)
+        offset = self.access.unwrapped(wrapping)
+        strides = [stride for axis in range(len(shape)) if (stride := offset.stride(axis)) is not None]
+        if base.value.shape or len(strides) < len(shape) or facts.looked_up(wrapping):
+            return None
+        conditions = self.access.conditions(access.mask)
+        if any(test.value.shape and (not excess or facts.looked_up(excess)) for test, excess in conditions):
+            return None
+        if shape[-1] > 1 and strides[-1].constant not in (1, None):
+            return None
+        self.require_no_wrap(wrapping)
+        self.interval(offset, shape)  # For its conditions: nothing overflows.
+        if shape[-1] > 1:
+            self.require("eq", self.scalar(strides[-1]), 1)
+        for test, excess in conditions:
+            if excess and test.value.shape:
+                self.require("lt", self.interval(excess, shape).high, 0)
+            else:
+                self.conditions.append(scalars[test.value])
+        return Box(self.code.offset(scalars[base.value], self.scalar(offset.start)), list(map(self.scalar, strides)))
 
     def _address(self, pointer: Value, offset: Value) -> Value:
         base = self.tiles.scalars[self.access.address(pointer).base.value]
