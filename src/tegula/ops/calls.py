@@ -39,14 +39,14 @@ def remember(cache: dict[Any, Any], form: Any, plan: Any) -> None:
 
 def form_of(values: Iterable[Any], tensors: list[Tensor]) -> tuple[Any, ...]:
     """All that a plan may depend on. The tensors that it meets are appended to `tensors`."""
-    form: list[Any] = []
+    form: list[Any] = [_default_dtype()]
     for value in values:
         kind = type(value)
-        if kind is int or value is None:
+        if kind is int or value is None or kind is str:
             form.append(value)
-        elif kind is Tensor or isinstance(value, Tensor):
+        elif isinstance(value, Tensor):
             tensors.append(value)
-            form += value.shape, value.stride(), value.dtype, value.device, value.is_neg()
+            form += value.shape, value.stride(), value.dtype, value.get_device(), value.is_neg()
         elif kind is float:
             form += kind, value.hex()  # Which tells -0.0 from 0.0, and makes a NaN equal itself.
         elif kind is list or isinstance(value, tuple):
@@ -57,9 +57,7 @@ def form_of(values: Iterable[Any], tensors: list[Tensor]) -> tuple[Any, ...]:
 
 
 def call_form(args: Sequence[Any], kwargs: dict[str, Any], tensors: list[Tensor]) -> tuple[Any, ...]:
-    if kwargs:
-        return form_of((*args, *kwargs.values()), tensors), _default_dtype(), *kwargs
-    return form_of(args, tensors), _default_dtype()
+    return form_of((*args, *kwargs.values(), *kwargs) if kwargs else args, tensors)
 
 
 def common_device(tensors: Sequence[Tensor], requested: Any = None) -> Any:

@@ -11,9 +11,18 @@ from typing import Any, NamedTuple
 import torch
 
 from tegula.errors import LaunchError, OutOfResources, TritonError
-from tegula.ops.calls import call_form, check_apart, common_device, hide_from_dynamo, new_cache, record, remember
+from tegula.ops.calls import (
+    call_form,
+    check_apart,
+    common_device,
+    form_of,
+    hide_from_dynamo,
+    new_cache,
+    record,
+    remember,
+)
 from tegula.ops.dtypes import TILE_TYPES, common_type
-from tegula.ops.forms import bind
+from tegula.ops.forms import Parameter, bind
 from tegula.ops.planning import Tensor, UnsupportedError, planning, require
 from tegula.ops.recording import Plan
 from tegula.ops.registry import Implementation, Operator
@@ -46,13 +55,12 @@ def _is_refusal(error: Exception) -> bool:
 
 
 def _run(operator: Operator, implementation: Implementation, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    schema = operator.overload._schema
-    inputs, outputs = bind(schema, args, kwargs)
-    for argument, value in zip(schema.arguments, inputs):
+    inputs, outputs = bind(operator.parameters, args, kwargs)
+    for argument, value in zip(operator.parameters, inputs):
         require(not isinstance(value, complex) and (not isinstance(value, torch.dtype) or value in TILE_TYPES))
         require(not isinstance(value, torch.layout) or value is torch.strided)
         require(argument.name != "pin_memory" or not value)
-        is_wrapped = str(argument.type) == "Tensor" and isinstance(value, int | float)
+        is_wrapped = argument.is_tensor and isinstance(value, int | float)
         require(implementation.elementwise or not is_wrapped)
     subject = next((x for x in inputs if isinstance(x, Tensor)), None)
     require(subject is None or implementation.takes(subject))
@@ -62,13 +70,13 @@ def _run(operator: Operator, implementation: Implementation, args: Sequence[Any]
 
 
 def _written(operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> list[int]:
-    arguments = operator.overload._schema.arguments
-    changed = {each.name for each in arguments if each.alias_info and each.alias_info.is_write}
+    arguments = operator.parameters
+    changed = {each.name for each in arguments if each.is_written}
     positions: list[int] = []
     seen: list[Tensor] = []
     for name, value in (*zip((each.name for each in arguments), args), *kwargs.items()):
         before = len(seen)
-        call_form([value], {}, seen)
+        form_of([value], seen)
         positions += range(before, len(seen)) if name in changed else ()
     return positions
 
@@ -112,12 +120,12 @@ def _run_eagerly(
     raise UnsupportedError(reason)
 
 
-def with_tensors_for_numbers(schema: Any, args: Sequence[Any]) -> list[Any]:
+def with_tensors_for_numbers(parameters: Sequence[Parameter], args: Sequence[Any]) -> list[Any]:
     """PyTorch hands Python its wrapped numbers as plain ones, and does not take them back.
 
     A tensor without axes stands in. It keeps the number's full precision unless that would change the result's type.
     """
-    declared = [str(argument.type) == "Tensor" for argument in schema.arguments]
+    declared = [parameter.is_tensor for parameter in parameters]
     operands = [
         value
         for value, is_tensor in zip(args, declared)
@@ -143,12 +151,12 @@ def make_kernel(operator: Operator, native: Native | None) -> Callable[..., Any]
         logger.debug("%s: PyTorch (%s)", name, reason)
         if native is None:
             raise NotImplementedError(f"aten::{name} has no kernel for these arguments: {reason}")
-        return native(*with_tensors_for_numbers(operator.overload._schema, args), **kwargs)
+        return native(*with_tensors_for_numbers(operator.parameters, args), **kwargs)
 
     @hide_from_dynamo
     def kernel(*args: Any, **kwargs: Any) -> Any:
         tensors: list[Tensor] = []
-        form = call_form(args, kwargs, tensors)
+        form = call_form(args, kwargs, tensors) if kwargs else form_of(args, tensors)
         if operator.settings:
             form = form, operator.settings()
         choice = choices.get(form)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -41,16 +41,30 @@ def _signature(schema: Any, without: Sequence[str] = ()) -> list[str]:
     return [str(argument.type) for argument in _inputs(schema) if argument.name not in without]
 
 
-def bind(schema: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], list[Tensor]]:
+class Parameter(NamedTuple):
+    """What calls need of a schema's argument, which is slow to ask."""
+
+    name: str
+    default: Any
+    is_tensor: bool
+    is_written: bool
+    is_out: bool
+
+    @classmethod
+    def of(cls, argument: Any) -> Parameter:
+        default, kind = argument.default_value, str(argument.real_type).removeprefix("Optional[").rstrip("]")
+        default = _ENUMERATIONS.get((kind, default), default) if type(default) is int else default
+        is_written = bool(argument.alias_info and argument.alias_info.is_write)
+        return cls(argument.name, default, str(argument.type) == "Tensor", is_written, argument.is_out)
+
+
+def bind(
+    parameters: Sequence[Parameter], args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[list[Any], list[Tensor]]:
     """The inputs in order, defaults included, and the outputs."""
     inputs, outputs = list(args), []
-    for argument in schema.arguments[len(args) :]:
-        if argument.name in kwargs:
-            value = kwargs[argument.name]
-        else:
-            value, kind = argument.default_value, str(argument.real_type).removeprefix("Optional[").rstrip("]")
-            value = _ENUMERATIONS.get((kind, value), value) if type(value) is int else value
-        (outputs if argument.is_out else inputs).append(value)
+    for parameter in parameters[len(args) :]:
+        (outputs if parameter.is_out else inputs).append(kwargs.get(parameter.name, parameter.default))
     return inputs, outputs
 
 

@@ -12,7 +12,6 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -20,7 +19,7 @@ import torch
 import tegula
 import tegula.language as tl
 from tegula.ops.geometry import Shape, format_order, is_dense, memory_order, packed_strides
-from tegula.ops.recording import Deferred, Recorder
+from tegula.ops.recording import Deferred, Launch, Recorder
 
 Tensor = torch.Tensor
 Tile = Any  # A kernel's run-time value.
@@ -118,11 +117,10 @@ def launch(kernel: Any, grid: Any, *arguments: Any, **keywords: Any) -> None:
         if keywords.keys() >= set(names):  # Positions are quicker to pass.
             arguments += tuple(keywords.pop(name) for name in names)
         kernel = _private_copy(kernel, arguments, keywords)
-    launcher = partial(kernel[grid], **keywords) if keywords else kernel[grid]
     if recorder := _context().recorder:
-        recorder.call(launcher, arguments)
+        recorder.call(Launch(kernel, grid, keywords), arguments)
     else:
-        launcher(*arguments)
+        kernel[grid](*arguments, **keywords)
 
 
 _copies: dict[Any, Any] = {}

@@ -10,13 +10,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from tegula.ops.geometry import is_dense, same_geometry
 
 Tensor = torch.Tensor
+Step = tuple[
+    Any, Any, int
+]  # A function (or `None`, to make a tuple), what gathers its arguments, and its result's slot.
 
 
 class Deferred:
@@ -35,14 +38,14 @@ class _Root:
 class Plan:
     __slots__ = ("_constants", "_result", "_steps")
 
-    def __init__(self, constants: list[Any], steps: list[tuple[Any, Any, int]], result: int) -> None:
+    def __init__(self, constants: list[Any], steps: list[Step], result: int) -> None:
         self._constants, self._steps, self._result = constants, steps, result
 
     def __call__(self, slots: list[Any]) -> Any:
         """Run on the call's tensors. This consumes the list."""
         slots += self._constants
         for function, gather, target in self._steps:
-            slots[target] = function(*gather(slots))
+            slots[target] = function(*gather(slots)) if function else gather(slots)
         return slots[self._result]
 
 
@@ -62,15 +65,28 @@ def _allocator(device: Any) -> Callable[..., Tensor]:
     return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
 
-def _pack(*items: Any) -> tuple[Any, ...]:
-    return items
+class Launch(NamedTuple):
+    """A step that launches a kernel. Once the kernel's launcher has gone native, the step holds that directly."""
+
+    kernel: Any
+    grid: Any
+    keywords: dict[str, Any]
+
+    def settling_in(self, steps: list[Step], position: int) -> Callable[..., None]:
+        def run(*arguments: Any) -> None:
+            launcher = self.kernel[self.grid]
+            if isinstance(launcher, partial):
+                steps[position] = partial(launcher, **self.keywords), *steps[position][1:]
+            launcher(*arguments, **self.keywords)
+
+        return run
 
 
 class Recorder:
     def __init__(self, tensors: Sequence[Tensor], device: Any) -> None:
         self._allocate = _allocator(device)
         self._roots: dict[int, _Root] = {}
-        self._calls: list[tuple[Callable[..., Any], Sequence[Any], Any]] = []
+        self._calls: list[tuple[Any, Sequence[Any], Any]] = []
         self._deferred: dict[Deferred, int] = {}
         self._slots: list[Any] = [None] * len(tensors)
         self._steps: list[tuple[Any, list[int], int]] = []
@@ -83,7 +99,7 @@ class Recorder:
         self._roots[tensor.untyped_storage()._cdata] = _Root(tensor)
         return tensor
 
-    def call(self, function: Callable[..., Any], arguments: Sequence[Any], result: Any = None) -> None:
+    def call(self, function: Callable[..., Any] | Launch, arguments: Sequence[Any], result: Any = None) -> None:
         """`result` is a `Deferred` or a fresh stand-in for what the function returns. Kernels have none."""
         self._calls.append((function, arguments, result))
 
@@ -112,7 +128,10 @@ class Recorder:
         last = self._slot(result, exact=True)
         if isinstance(result, list):
             last = self._step(list, [last])
-        steps = [(function, _gatherer(sources), target) for function, sources, target in self._steps]
+        steps: list[Step] = [(function, _gatherer(sources), target) for function, sources, target in self._steps]
+        for position, (function, *rest) in enumerate(steps):
+            if isinstance(function, Launch):
+                steps[position] = function.settling_in(steps, position), rest[0], rest[1]
         return Plan(self._slots[len(self.stand_ins) :], steps, last)
 
     def _root(self, tensor: Tensor) -> _Root:
@@ -128,7 +147,7 @@ class Recorder:
         self._slots.append(value)
         return len(self._slots) - 1
 
-    def _step(self, function: Callable[..., Any], sources: list[int]) -> int:
+    def _step(self, function: Any, sources: list[int]) -> int:
         self._steps.append((function, sources, self._constant(None)))
         return len(self._slots) - 1
 
@@ -137,7 +156,7 @@ class Recorder:
         if isinstance(value, Deferred):
             return self._deferred[value]
         if isinstance(value, tuple | list) and _varies(value):
-            return self._step(_pack, [self._slot(item, exact) for item in value])
+            return self._step(None, [self._slot(item, exact) for item in value])
         if not isinstance(value, Tensor):
             return self._constant(value)
         root = self._root(value)

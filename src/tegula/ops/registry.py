@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 import torch
 
 from tegula.ops.calls import forget_plans
-from tegula.ops.forms import Adapter, find_forms, overload_of
+from tegula.ops.forms import Adapter, Parameter, find_forms, overload_of
 from tegula.ops.machines import machine_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -63,6 +63,10 @@ class Operator:
     @functools.cached_property
     def overload(self) -> Any:
         return overload_of(self.name)
+
+    @functools.cached_property
+    def parameters(self) -> list[Parameter]:
+        return [Parameter.of(argument) for argument in self.overload._schema.arguments]
 
     def line_for(self, device: Any) -> list[Implementation]:
         """Those for the device's architecture, then its vendor, then any; among equals, the latest first."""
@@ -116,8 +120,9 @@ def implements(
 ) -> Callable[[F], F]:
     """Register the generic implementation of ATen operators, such as "add.Tensor"; a string may hold several.
 
-    An `eager` one depends on the data: it gets the real tensors at every call. The `last` gets only what the others refuse. An `elementwise` one may write its
-    result over an input. `settings` gives whatever global state its plans depend on, such as the use of TF32.
+    An `eager` one depends on the data: it gets the real tensors at every call. The `last` gets only what the others
+    refuse. An `elementwise` one may write its result over an input. `settings` gives whatever global state its plans
+    depend on, such as the use of TF32.
     """
     return _register(names, settings, eager=eager, last=last, elementwise=elementwise)
 

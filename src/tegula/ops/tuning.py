@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tegula import disk_cache
-from tegula.ops.machines import machine_of
+from tegula.ops.machines import Machine, machine_of
 from tegula.ops.planning import device
 
 FORMAT = 1
@@ -32,8 +32,9 @@ TABLES: dict[str, Table] = {}
 trials: dict[str, Settings] = {}  # What a search is timing just now.
 
 
-def _key(name: str, where: Any) -> str:
-    return disk_cache.digest("ops", name, *map(str, machine_of(where)))
+@functools.cache
+def _key(name: str, machine: Machine) -> str:
+    return disk_cache.digest("ops", name, *map(str, machine))
 
 
 @functools.cache
@@ -44,7 +45,7 @@ def _stored(key: str) -> Settings:
 
 def store(name: str, where: Any, settings: Settings) -> None:
     record = {"format": FORMAT, "table": name, "settings": dict(settings)}
-    disk_cache.store(disk_cache.TUNING, _key(name, where), json.dumps(record).encode())
+    disk_cache.store(disk_cache.TUNING, _key(name, machine_of(where)), json.dumps(record).encode())
     _stored.cache_clear()
 
 
@@ -52,5 +53,6 @@ def tuned(name: str) -> Settings:
     """A table's settings for the device of the call."""
     where, shipped = device(), TABLES[name].shipped
     vendor, architecture, _ = machine_of(where)
-    layers = [*(shipped.get(level, {}) for level in (where.type, vendor, architecture)), _stored(_key(name, where))]
-    return {setting: value for layer in (*layers, trials.get(name, {})) for setting, value in layer.items()}
+    found = trials[name] if name in trials else _stored(_key(name, machine_of(where)))
+    layers = [*(shipped.get(level, {}) for level in (where.type, vendor, architecture)), found]
+    return {setting: value for layer in layers for setting, value in layer.items()}

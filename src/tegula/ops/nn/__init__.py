@@ -1,3 +1,3 @@
 """The layers of neural networks. Importing a module registers its operators."""
 
-from tegula.ops.nn import attention, losses, matmul, normalization, softmax  # noqa: F401
+from tegula.ops.nn import attention, convolution, losses, matmul, normalization, pooling, resampling, softmax  # noqa: F401

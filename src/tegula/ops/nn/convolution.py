@@ -1,0 +1,180 @@
+"""Convolutions of any rank, as matrix products with the unfolded image.
+
+A transposed convolution is the gradient of a plain one by its image, so three routines serve both kinds.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+import tegula.language as tl
+from tegula.ops.dtypes import FLOATS, computing_type
+from tegula.ops.elements import map_elements
+from tegula.ops.library.layout import empty_in_format_of
+from tegula.ops.library.movement import contiguous, converted, copy, reshaped
+from tegula.ops.library.reductions import total
+from tegula.ops.nn.matmul import multiply, precision_setting
+from tegula.ops.nn.windows import Window, covered, covering
+from tegula.ops.operands import widened
+from tegula.ops.planning import Tensor, Tile, empty, on_gpu, require
+from tegula.ops.reducing import Fold, reduce_elements
+from tegula.ops.registry import implements
+
+MOST_UNFOLDED = 1 << 25  # Elements at a time; a larger batch goes in parts.
+
+
+def _under_tap(*place: Tile) -> Tile:
+    return tl.load(*covered(*place)[:2])
+
+
+SUM_OF_WINDOWS = Fold(lambda x, y: x + y, lambda *place: widened(tl.load(*covering(*place))))
+
+
+class _Convolution:
+    """Takes `[samples, channels, *image]` to `[samples, filters, *positions]`."""
+
+    def __init__(self, weight: Tensor, window: Window, groups: int, shape: Sequence[int]) -> None:
+        require(groups > 0 and len(weight) % groups == 0 and shape[1] == weight.shape[1] * groups and all(shape[1:]))
+        self.weight, self.window, self.groups, self.shape = weight, window, groups, shape
+        self.positions = window.positions(shape[2:])
+        self.matrices = reshaped(weight, groups, len(weight) // groups, -1)
+        self.is_plain = {*window.size, *window.stride} == {1} and not any(window.padding)
+        each = shape[1] * math.prod(window.size) * math.prod(self.positions)
+        self.part = max(1, min(shape[0], MOST_UNFOLDED // each))
+
+    def _grouped(self, x: Tensor) -> Tensor:
+        return reshaped(
+            x,
+            len(x),
+            self.groups,
+            x.shape[1:].numel() // self.groups // math.prod(self.positions),
+            math.prod(self.positions),
+        )
+
+    def _parts(self, dtype: Any) -> Iterator[tuple[slice, Tensor]]:
+        """Some samples, and room for `[samples, channels, *taps, *positions]`."""
+        room = empty((self.part, self.shape[1], *self.window.size, *self.positions), dtype)
+        for first in range(0, self.shape[0], self.part):
+            yield slice(first, first + self.part), room[: self.shape[0] - first]
+
+    def _unfolded(self, image: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        for part, room in self._parts(image.dtype):
+            if not self.is_plain:
+                map_elements(_under_tap, [room], *self.window.over(image[part], taps_first=True))
+            yield part, self._grouped(image[part] if self.is_plain else room)
+
+    def apply(self, image: Tensor, bias: Tensor | None) -> Tensor:
+        out = empty((self.shape[0], len(self.weight), *self.positions), image.dtype)
+        for part, columns in self._unfolded(image):
+            multiply(
+                self._grouped(out[part]),
+                self.matrices,
+                columns,
+                None if bias is None else reshaped(bias, self.groups, -1, 1),
+            )
+        return out
+
+    def of_image(self, gradient: Tensor) -> Tensor:
+        out, rank = empty(self.shape, gradient.dtype), len(self.positions)
+        for part, room in self._parts(computing_type(gradient.dtype)):
+            multiply(
+                self._grouped(out[part] if self.is_plain else room), self.matrices.mT, self._grouped(gradient[part])
+            )
+            if not self.is_plain:
+                inputs = self.window.under(room[(slice(None),) * 2 + (0,) * rank], room.stride()[2 : 2 + rank])
+                shape, taps = (*out[part].shape, *self.window.size), range(out.ndim, out.ndim + rank)
+                reduce_elements(SUM_OF_WINDOWS, [(out.dtype, 0)], [out[part]], inputs, shape, taps)
+        return out
+
+    def of_weight(self, gradient: Tensor, image: Tensor) -> Tensor:
+        wide = computing_type(image.dtype)
+        each, sums = (
+            empty((self.part, *self.matrices.shape), wide),
+            empty((-(-len(image) // self.part), *self.matrices.shape), wide),
+        )
+        for number, (part, columns) in enumerate(self._unfolded(image)):
+            products = multiply(each[: len(columns)], self._grouped(gradient[part]), columns.mT)
+            copy(sums[number], total(products, dim=0))
+        return converted(sums[0] if len(sums) == 1 else total(sums, dim=0), image.dtype).view(self.weight.shape)
+
+
+def _in_format(result: Tensor, *models: Tensor) -> Tensor:
+    """Channels last, if the image or the weight is."""
+    choices = [empty_in_format_of([model], result.shape, result.dtype) for model in models]
+    return next((copy(out, result) for out in choices if not out.is_contiguous()), result)
+
+
+def _prepare(
+    x: Tensor,
+    weight: Tensor,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    extra: list[int],
+    groups: int,
+) -> _Convolution:
+    require(x.ndim == weight.ndim and 3 <= x.ndim <= 5 and x.dtype is weight.dtype and weight.numel())
+    require(x.dtype in FLOATS or (x.dtype is torch.int64 and not on_gpu()))
+    window = Window.of(x.ndim - 2, weight.shape[2:], stride, padding, dilation)
+    if not transposed:
+        return _Convolution(weight, window, groups, x.shape)
+    extra = extra * ((x.ndim - 2) // max(len(extra), 1))
+    require(x.shape[1] == len(weight) and len(extra) == x.ndim - 2)
+    require(all(0 <= more < max(steps) for more, *steps in zip(extra, window.stride, window.dilation)))
+    sizes = [
+        (count - 1) * s - 2 * p + d * (k - 1) + more + 1 for count, more, k, s, p, d in zip(x.shape[2:], extra, *window)
+    ]
+    require(min(sizes) > 0)
+    result = _Convolution(weight, window, groups, (len(x), weight.shape[1] * groups, *sizes))
+    result.positions = list(x.shape[2:])
+    result.is_plain &= not any(extra)
+    return result
+
+
+def _plus(x: Tile, y: Tile) -> Tile:
+    return x + y
+
+
+@implements("convolution", settings=precision_setting)
+def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    problem, transposed = _prepare(x, weight, *geometry), geometry[3]
+    require(
+        bias is None or (bias.dtype is x.dtype and bias.shape == (problem.shape[1] if transposed else len(weight),))
+    )
+    out = problem.of_image(x) if transposed else problem.apply(x, bias)
+    if transposed and bias is not None:
+        map_elements(_plus, [out], out, bias[(slice(None), *[None] * (x.ndim - 2))])
+    return _in_format(out, x, weight)
+
+
+@implements("convolution_backward", settings=precision_setting)
+def convolution_backward(
+    gradient: Tensor, x: Tensor, weight: Tensor, bias_shape: Any, *rest: Any
+) -> tuple[Tensor | None, ...]:
+    *geometry, wanted = rest
+    problem, transposed = _prepare(x, weight, *geometry), geometry[3]
+    expected = problem.shape if transposed else (len(x), len(weight), *problem.positions)
+    require(gradient.shape == tuple(expected) and gradient.dtype is x.dtype)
+    gradient = contiguous(gradient)
+    of_x = (
+        _in_format(problem.apply(gradient, None) if transposed else problem.of_image(gradient), x, weight)
+        if wanted[0]
+        else None
+    )
+    of_weight = (
+        _in_format(problem.of_weight(*((x, gradient) if transposed else (gradient, x))), x, weight)
+        if wanted[1]
+        else None
+    )
+    return of_x, of_weight, total(gradient, dim=[0, *range(2, x.ndim)]) if wanted[2] else None
+
+
+@implements("_conv_depthwise2d")
+def depthwise(x: Tensor, weight: Tensor, size: list[int], bias: Tensor | None, *geometry: list[int]) -> Tensor:
+    require(x.ndim == 4)
+    return convolution(x, weight, bias, *geometry, False, [0], x.shape[1])

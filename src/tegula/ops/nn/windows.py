@@ -1,0 +1,73 @@
+"""Sliding windows, as operands for maps and reductions over every pair of a position and a tap of the window."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tegula.ops.operands import LIVE, Constant, Index, Pointers
+from tegula.ops.planning import Tensor, Tile, require
+
+
+class Window(NamedTuple):
+    size: Sequence[int]
+    stride: Sequence[int]
+    padding: Sequence[int]
+    dilation: Sequence[int]
+
+    @classmethod
+    def of(cls, rank: int, *given: Sequence[int]) -> Window:
+        """One number serves all axes."""
+        require(all(len(numbers) in (1, rank) for numbers in given))
+        window = cls(*(list(numbers) * (rank // len(numbers)) for numbers in given))
+        require(min(*window.size, *window.stride, *window.dilation) > 0 <= min(window.padding))
+        return window
+
+    def positions(self, sizes: Sequence[int], rounds_up: bool = False) -> list[int]:
+        """How often it fits along each axis. One that only `rounds_up` lets in must not start in the padding."""
+        counts = []
+        for whole, size, stride, padding, dilation in zip(sizes, *self):
+            count = (whole + 2 * padding - dilation * (size - 1) - 1 + (stride - 1) * rounds_up) // stride + 1
+            counts.append(count - (rounds_up and (count - 1) * stride >= whole + padding))
+        require(min(counts) > 0)
+        return counts
+
+    def _index(self, axis: int, leading: int, of_position: int, of_tap: int, taps_first: bool) -> Index:
+        pair = [[step * (other == axis) for other in range(len(self.size))] for step in (of_position, of_tap)]
+        return Index([0] * leading + pair[taps_first] + pair[not taps_first])
+
+    def over(self, image: Tensor, taps_first: bool = False) -> list[Any]:
+        """For `covered`, over the shape `[*leading axes, *positions, *taps]`, or with the taps first."""
+        rank = len(self.size)
+        operands = [Pointers(image, image.stride()[:-rank] + (0,) * 2 * rank), LIVE]
+        for axis, (_, stride, padding, dilation) in enumerate(zip(*self)):
+            place = self._index(axis, image.ndim - rank, stride, dilation, taps_first)
+            operands += place, padding, image.shape[axis - rank], image.stride(axis - rank)
+        return operands
+
+    def under(self, windows: Tensor, tap_strides: Sequence[int] | None = None) -> list[Any]:
+        """For `covering`, over the shape `[*leading axes, *image, *taps]`. `windows` has an element for each position."""
+        rank = len(self.size)
+        operands = [Pointers(windows, (*windows.stride()[:-rank], *[0] * rank, *(tap_strides or [0] * rank))), LIVE]
+        for axis, (_, stride, padding, dilation) in enumerate(zip(*self)):
+            place = self._index(axis, windows.ndim - rank, 1, -dilation, False)
+            operands += place, padding, Constant(stride), windows.shape[axis - rank], windows.stride(axis - rank)
+        return operands
+
+
+def covered(start: Tile, live: Tile, *axes: Tile) -> tuple[Tile, Tile, Tile]:
+    """The element under a tap: its pointer, whether it exists, and its number within its image."""
+    number = 0
+    for place, padding, size, step in zip(*(axes[part::4] for part in range(4))):
+        place -= padding
+        start, live, number = start + place * step, live & (place >= 0) & (place < size), number * size + place
+    return start, live, number
+
+
+def covering(start: Tile, live: Tile, *axes: Tile) -> tuple[Tile, Tile]:
+    """The window that has a tap on an element: its pointer, and whether there is one."""
+    for place, padding, stride, count, step in zip(*(axes[part::5] for part in range(5))):
+        place += padding
+        position = place // stride
+        start, live = start + position * step, live & (place >= 0) & (position * stride == place) & (position < count)
+    return start, live

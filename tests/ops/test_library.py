@@ -1,0 +1,128 @@
+"""A seeded part of the OpInfo samples, and what they leave out: large sizes, and random numbers."""
+
+import math
+import random
+
+import pytest
+import torch
+
+from tegula import ops
+from tegula.ops import geometry, operands
+from tests.ops import opinfo
+
+# One or two of each family; `python -m tests.ops.opinfo` runs all.
+NAMES = """add div clamp gelu sum var max cumsum sort topk arange linspace cat flip tril gather scatter_add index_put
+nonzero unique conv2d conv_transpose1d max_pool2d avg_pool2d interpolate pad""".split()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_opinfo_samples(name):
+    tally, chance = opinfo.Tally(), random.Random(name)
+    info = chance.choice([each for each in opinfo.op_db if each.name.removeprefix("nn.functional.") == name])
+    dtypes = [each for each in (torch.float32, torch.bfloat16, torch.int64) if info.supports_dtype(each, "cpu")]
+    opinfo.check(info, [chance.choice(dtypes)], "cpu", 2, tally)
+    assert not tally.failures
+    assert tally.on_our_kernels
+
+
+def on_both(compute, *tensors):
+    want = compute(*tensors)
+    with ops.use() as log:
+        got = compute(*tensors)
+    assert log.handled and not log.fallbacks
+    return got, want
+
+
+LARGE = {
+    "shared sum": lambda x: x.double().sum(),
+    "column means": lambda x: x.view(-1, 3).mean(0),
+    "argmax": lambda x: x.round().argmax(),
+    "long softmax": lambda x: x.log_softmax(0),
+    "merged sort": lambda x: x[:9000].round().sort(stable=True, descending=True),
+    "sort of doubles": lambda x: x[:9000].double().exp().view(2, -1).sort(stable=True),
+    "topk in rounds": lambda x: x.topk(5),
+    "scan": lambda x: (x > 0).cumsum(0),
+    "compaction": lambda x: x[x > 1],
+    "transposition": lambda x: x.view(300, -1).T.contiguous(),
+}
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_sizes_beyond_one_tile(name):
+    torch.manual_seed(0)
+    torch.testing.assert_close(*on_both(LARGE[name], torch.randn(300_000)), rtol=1e-4, atol=1e-5)
+
+
+def test_64_bit_indices(monkeypatch):
+    for module in geometry, operands:
+        monkeypatch.setattr(module, "WIDE_FROM", 0)
+    torch.testing.assert_close(*on_both(lambda x: (x.T + 1).cumsum(0).sort(1)[0].amax(0), torch.randn(11, 13)))
+
+
+def test_offsets_beyond_32_bits():
+    """Only the pages that are touched take memory."""
+    x = torch.empty(2**32 + 8, dtype=torch.int8)[:: 2**30].copy_(torch.arange(5))
+    torch.testing.assert_close(*on_both(lambda x: (x + 1, x.sum(), x.flip(0)), x))
+
+
+@pytest.mark.parametrize(
+    ("bounds", "dtype"),
+    [
+        ((5,), None),
+        ((0.5, 3), None),
+        ((torch.tensor(7), torch.tensor(-2), torch.tensor(-2.5)), None),
+        ((3, 3), None),
+        ((2**60, 2**60 + 9, 4), None),
+        ((0, 1, 0.1), torch.float64),
+        ((-3, 300, 7), torch.float16),
+    ],
+)
+def test_arange(bounds, dtype):
+    torch.testing.assert_close(*on_both(lambda: torch.arange(*bounds, dtype=dtype)))
+
+
+@pytest.mark.parametrize("bounds", [(0, 5, 0), (5, 0), (0, math.inf)])
+def test_arange_refuses(bounds):
+    with ops.use(), pytest.raises(RuntimeError, match=r"step|range"):
+        torch.arange(*bounds)
+
+
+COUNT = 20_000
+DISTRIBUTIONS = {
+    "rand": (lambda: torch.rand(COUNT), torch.distributions.Uniform(0, 1)),
+    "uniform": (lambda: torch.empty(COUNT).double().uniform_(-2, 3), torch.distributions.Uniform(-2, 3)),
+    "randn": (lambda: torch.randn_like(torch.empty(COUNT)), torch.distributions.Normal(0, 1)),
+    "normal": (lambda: torch.normal(torch.full((COUNT,), 2.0), 3.0), torch.distributions.Normal(2, 3)),
+    "exponential": (lambda: torch.empty(COUNT).exponential_(2), torch.distributions.Exponential(2)),
+    "randperm": (lambda: torch.randperm(2 * COUNT)[:COUNT].float(), torch.distributions.Uniform(0, 2 * COUNT)),
+}
+
+
+@pytest.mark.parametrize("name", DISTRIBUTIONS)
+def test_continuous_distributions(name):
+    """Kolmogorov and Smirnov's test, at a level of one in a thousand."""
+    draw, distribution = DISTRIBUTIONS[name]
+    with ops.use() as log:
+        torch.manual_seed(0)
+        first, second = draw(), draw()
+        torch.manual_seed(0)
+        again = draw()
+    assert not log.fallbacks and torch.equal(first, again) and not torch.equal(first, second)
+    assert (distribution.cdf(first.sort()[0]) - torch.linspace(0, 1, COUNT)).abs().max() < 1.95 / math.sqrt(COUNT)
+
+
+@pytest.mark.parametrize(
+    ("draw", "chances"),
+    [
+        (lambda: torch.empty(COUNT).bernoulli_(0.3), [0.7, 0.3]),
+        (lambda: torch.native_dropout(torch.ones(COUNT), 0.5, True)[0], [0.5, 0, 0.5]),
+        (lambda: torch.multinomial(torch.tensor([1.0, 0, 3]), COUNT, True), [0.25, 0, 0.75]),
+        (lambda: torch.multinomial(torch.tensor([1.0, 0, 3]).expand(COUNT, 3), 2)[:, 1], [0.75, 0, 0.25]),
+    ],
+)
+def test_discrete_distributions(draw, chances):
+    torch.manual_seed(0)
+    with ops.use() as log:
+        values = draw()
+    assert not log.fallbacks
+    assert (values.long().bincount() / COUNT).tolist() == pytest.approx(chances, rel=0.05)
