@@ -112,6 +112,24 @@ def compile_kernel(
         raise SystemExit(f"tegula: {error}") from None
 
 
+@app.command()
+def tune(
+    tables: Annotated[
+        list[str] | None, typer.Argument(help="The tables of settings to search; all by default.")
+    ] = None,
+    device: Annotated[str | None, typer.Option(help="cpu or cuda")] = None,
+) -> None:
+    """Search for the operator library's best block sizes on this machine."""
+    try:
+        from tegula.ops import search
+
+        for found in search.tune(tables or (), device):
+            outcome = f"{dict(found.settings)}, {found.gain:.2f}x" if found.settings else "the shipped settings stand"
+            print(f"{found.table}: {outcome}", flush=True)
+    except (ImportError, ValueError) as error:
+        raise SystemExit(f"tegula: {error}") from None
+
+
 @cache.callback(invoke_without_command=True)
 def show_by_default(context: typer.Context) -> None:
     if context.invoked_subcommand is None:

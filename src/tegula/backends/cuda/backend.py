@@ -62,6 +62,7 @@ def compile_to_ptx(kernel: ir.Kernel, options: Options, capability: int = 90, sp
         "speculative": decided.speculative,
         "disjoint": [list(pair) for pair in decided.disjoint],
         "resident": decided.resident,
+        "grid": decided.takes_grid,
         "origin": decided.has_origin,
     }
     metadata = {"shared": generated.shared_bytes, "parameters": generated.parameter_types, "entries": [entry]}

@@ -129,6 +129,8 @@ def _address(name: str) -> int | None:
 
 def end_on_gpu(writer: RecipeWriter, executable: GpuExecutable, device: int, result: Any) -> tuple[int, Any]:
     context = driver.current_context()
+    if executable.entry.grid and not executable.entry.resident:
+        raise UnusualError
     if not writer.arrays or not context or driver.ask("cuCtxGetDevice") != device:
         raise UnusualError
     if executable.entry.conditions or executable.entry.tensor_maps:

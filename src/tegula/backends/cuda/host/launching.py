@@ -55,7 +55,8 @@ class Entry(NamedTuple):
     shared: int
     cluster: int  # Blocks for each program.
     scratch: int  # Bytes of global memory for each block.
-    resident: int  # If not 0, this many blocks on each multiprocessor share the grid, which is passed as parameters.
+    resident: int  # If not 0, this many blocks on each multiprocessor share the grid.
+    grid: bool  # Whether the grid's sides are the last three parameters.
     cooperative: bool  # Whether all blocks must run at once, because they meet at a barrier.
     origin: bool  # Whether a pointer follows the arguments: the base of tensor maps that index the address space.
     speculative: bool  # Whether general code can be compiled for the launches that fail what follows.
@@ -70,7 +71,7 @@ class PtxExecutable(Executable):
         facts = {**artifact.metadata, **artifact.metadata["entries"][0]}
         self.entry = Entry(*(facts[name] for name in Entry._fields))
         self.parameter_types: list[str] = facts["parameters"]
-        self.argument_count = len(self.parameter_types) - self.entry.origin - 3 * bool(self.entry.resident)
+        self.argument_count = len(self.parameter_types) - self.entry.origin - 3 * self.entry.grid
         inputs = expressions.parameters_in([self.entry.conditions, self.entry.tensor_maps])
         self.inputs = sorted(inputs - {self.argument_count} if self.entry.origin else inputs)
         self._prepared: dict[tuple[int | float, ...], list[bytes] | None] = {}
@@ -94,7 +95,7 @@ class PtxExecutable(Executable):
     def launch(self, grid: Grid, arguments: Sequence[int | float], stream: int, regions: Sequence[Region]) -> None:
         entry, (x, y, z) = self.entry, grid
         values = [*arguments, self.origin()] if entry.origin else arguments
-        values = [*values, *grid] if entry.resident else values
+        values = [*values, *grid] if entry.grid else values
         maps = self.prepare(values) if entry.conditions or entry.tensor_maps else []
         overlaps = not all(_apart(values[a], values[b], regions) for a, b in entry.disjoint)
         if x * entry.cluster > GRID_LIMITS[0] or y > GRID_LIMITS[1] or z > GRID_LIMITS[2]:
