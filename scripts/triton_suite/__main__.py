@@ -1,7 +1,8 @@
 """Run Triton 3.6.0's own tests against tegula: `python -m scripts.triton_suite [--device cuda] [pytest's arguments]`.
 
 The tests come with conda-forge's package, which is fetched once with `micromamba` and never committed. Paths are
-relative to its `python/test` folder. The run fails if a test fails that `known_failures.toml` does not explain.
+relative to its `python/test` folder. With `TEGULA_TARGET=simulator` they see a Hopper GPU. The run fails if a
+test fails that `known_failures.toml` does not explain.
 """
 
 import argparse

@@ -2,6 +2,7 @@
 
 import fnmatch
 import importlib.util
+import os
 import random
 import re
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from scripts.triton_suite import filecheck
+from scripts.triton_suite import filecheck, hardware
 
 KNOWN = tomllib.loads(Path(__file__).with_name("known_failures.toml").read_text())
 
@@ -21,6 +22,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    hardware.add_other_hardware()
+    if os.environ.get("TEGULA_TARGET") == "simulator":
+        hardware.pretend_hopper()
     sys.modules["triton._filecheck"] = filecheck
     for name in ("triton._internal_testing", "triton.tools.mxfp"):
         spec = importlib.util.spec_from_file_location(name, config.rootpath / f"helpers/{name.rpartition('.')[2]}.py")

@@ -6,6 +6,7 @@ import pytest
 import tegula
 import tegula.language as tl
 from tegula import ir
+from tests.frontend.sources import kernel_from
 
 
 @tegula.jit
@@ -150,6 +151,17 @@ def test_agrees_with_python(target, function):
     out = np.zeros((8, 5), np.int32)
     target.launch(apply[out.shape], out, function, num_warps=1)
     assert out.tolist() == [[function.fn(n, m) for m in range(5)] for n in range(8)]
+
+
+@pytest.mark.parametrize("jump", ["return total", "break"])
+def test_hundreds_of_jumps_in_a_row(tmp_path, target, jump):
+    steps = "".join(
+        f"        step = total + {k}\n        total = step\n        if n * 40 + m == {k}: {jump}\n" for k in range(200)
+    )
+    text = f"import tegula\n@tegula.jit\ndef kernel(n, m):\n    total = 0\n    for _ in range(2):\n{steps}    return -total"
+    function, out = kernel_from(tmp_path / "long.py", text), np.zeros((6, 2), np.int32)
+    target.launch(apply[out.shape], out, function, num_warps=1)
+    assert out.tolist() == [[function.fn(n, m) for m in range(2)] for n in range(6)]
 
 
 def test_tiles_and_pointers_leave_a_loop_early(target):

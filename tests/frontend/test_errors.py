@@ -82,6 +82,7 @@ MISTAKES = [
         "tl.arange(0, 2048)[:, None] + tl.arange(0, 1024)",
         "1048576",
     ),
+    ("if n == 0: pass" + "\n    elif n == 1: pass" * 80, "elif n == 1: pass", "nested more than 64|separate"),
     ("forever(n)", "forever(x + 1)", "nested|called from here"),
     ("for _ in tl.static_range(10**9): x += 1", "for _ in tl.static_range(10**9): x += 1", "50000 statements|range"),
     ("y = [k for k in range(10**9)]", "[k for k in range(10**9)]", "50000 statements"),

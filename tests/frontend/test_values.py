@@ -11,7 +11,7 @@ import tegula.language as tl
 
 class View(NamedTuple):
     base: object
-    stride: int
+    count: int  # Also the name of a method of every tuple.
     activation: object
 
 
@@ -62,7 +62,7 @@ def test_tuples_as_arguments_and_values(target):
     @tegula.jit
     def kernel(view, scales, out):
         i = tl.arange(0, 8)
-        x = view.activation(tl.load(view.base + i * view.stride))
+        x = view.activation(tl.load(view.base + i * view.count))
         first, *others = [x * scale for scale in scales + (10,)]  # noqa: RUF005
         tl.static_assert(len(others) == 2 and others[-1].shape == [8])
         tl.store(out + i, total(first, *others[::-1]))

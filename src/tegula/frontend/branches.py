@@ -8,7 +8,7 @@ from typing import Any
 
 from tegula import ir
 from tegula.errors import CompilationError
-from tegula.frontend.frame import EXIT, RESULT, RETURNING, Frame, Unavailable
+from tegula.frontend.frame import EXIT, MAX_NESTING, RESULT, RETURNING, Frame, Unavailable
 from tegula.language.arithmetic import truth
 from tegula.language.shapes import item
 from tegula.language.structure import leaves, map_leaves, outline, placeholder, settle, type_text
@@ -46,8 +46,15 @@ class _Arm:
 
     def run(self, frame: Frame, action: Action) -> None:
         frame.variables, frame.live = self.variables, True
+        if frame.budget.nesting == MAX_NESTING:
+            raise CompilationError(
+                f"run-time branches are nested more than {MAX_NESTING} deep",
+                hint="each `elif` nests; use separate `if`s, or look the value up with tl.load",
+            )
+        frame.budget.nesting += 1
         with frame.builder.inside(self.block):
             action()
+        frame.budget.nesting -= 1
         self.variables, self.live = frame.variables, frame.live
 
     def needs(self, name: str, frame: Frame) -> bool:
@@ -65,7 +72,7 @@ def branch(frame: Frame, condition: tensor, then: Action, otherwise: Action, res
     arms = [_Arm(dict(before)), _Arm(dict(before))]
     arms[0].run(frame, then)
     arms[1].run(frame, otherwise)
-    if rest and arms[0].live != arms[1].live:
+    if rest and frame.budget.is_shallow and arms[0].live != arms[1].live:
         arms[arms[1].live].run(frame, rest)
 
     frame.builder.location = where

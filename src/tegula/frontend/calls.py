@@ -22,6 +22,8 @@ _NOTHING = object()
 
 
 def attribute(owner: Any, name: str, default: Any = _NOTHING) -> Any:
+    if isinstance(owner, Tuple) and name in (owner.fields or ()):  # A field goes before a method such as `index`.
+        return owner[(owner.fields or ()).index(name)]
     try:
         return admit(getattr(owner, name))
     except AttributeError:

@@ -17,6 +17,7 @@ from tegula.language.function import TileFunction
 from tegula.language.tracing import current
 
 MAX_CALL_DEPTH = 64
+MAX_NESTING = 64  # Of run-time branches.
 MAX_STATEMENTS = 50_000  # After inlining and unrolling.
 
 # Two variables that no program can name turn jumps into data: how control is leaving, and what `return` gave.
@@ -37,7 +38,13 @@ class Budget:
     """What all the frames of one kernel have used."""
 
     depth: int = 0
+    nesting: int = 0
     statements: int = 0
+
+    @property
+    def is_shallow(self) -> bool:
+        """Whether the statements after a jump may nest in a branch. Otherwise each gets a guard of its own."""
+        return self.nesting < MAX_NESTING // 4
 
     def expect(self, statements: int) -> None:
         if self.statements + statements > MAX_STATEMENTS:

@@ -24,7 +24,7 @@ from tegula.language.tensors import tensor
 _LOCAL = Unavailable("it is only assigned inside a loop", "give it a value before the loop")
 
 
-def unless_leaving(frame: Frame, action: Action, rest: Action | None = None) -> None:
+def unless_leaving(frame: Frame, action: Action) -> None:
     """Run `action` on the paths that have not jumped."""
 
     def skip() -> None:
@@ -35,7 +35,7 @@ def unless_leaving(frame: Frame, action: Action, rest: Action | None = None) -> 
         action()
 
     if isinstance(exit := frame.variables[EXIT], tensor):
-        branch(frame, exit != RUNNING, skip, resume, rest)
+        branch(frame, exit != RUNNING, skip, resume)
     else:
         action()
 

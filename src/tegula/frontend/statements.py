@@ -53,7 +53,7 @@ def _drain(frame: Frame, pending: list[ast.stmt]) -> None:
     """Run statements off the end of `pending`. A branch may take those that remain into one of its arms."""
     while pending and frame.live:
         if isinstance(frame.variables[EXIT], tensor):
-            unless_leaving(frame, partial(_drain, frame, pending))
+            unless_leaving(frame, partial(_drain, frame, pending if frame.budget.is_shallow else [pending.pop()]))
             continue
         node = pending.pop()
         try:

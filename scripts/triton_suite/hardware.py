@@ -1,0 +1,44 @@
+"""What the tests ask of hardware that is not there."""
+
+import sys
+from types import ModuleType, SimpleNamespace
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from tegula import gluon
+from tegula.simulator import MULTIPROCESSORS
+
+
+class OtherHardware(ModuleType):
+    """One of Gluon's modules for AMD or Blackwell. The tests that use its names import them, and then skip."""
+
+    def __getattr__(self, name):
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return vars(self).setdefault(name, type(name, (SimpleNamespace,), {"__init__": lambda *args, **kwargs: None}))
+
+
+def add_other_hardware():
+    for name in ("amd", "amd.cdna4", "nvidia.blackwell"):
+        sys.modules[f"triton.experimental.gluon.language.{name}"] = OtherHardware(name)
+    gluon.language.amd = sys.modules["triton.experimental.gluon.language.amd"]
+
+
+class CudaOnHost(TorchFunctionMode):
+    """Keeps tensors that are meant for a GPU in host memory, where the simulator runs on them."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        def on_host(value):
+            return "cpu" if isinstance(value, str | torch.device) and str(value).startswith("cuda") else value
+
+        if function is torch.Tensor.cuda:
+            return args[0]
+        return function(*map(on_host, args), **{name: on_host(value) for name, value in (kwargs or {}).items()})
+
+
+def pretend_hopper():
+    CudaOnHost().__enter__()
+    torch.cuda.get_device_capability = lambda device=None: (9, 0)
+    torch.cuda.get_device_properties = lambda device=None: SimpleNamespace(multi_processor_count=MULTIPROCESSORS)
+    torch.cuda.synchronize = lambda device=None: None
