@@ -7,6 +7,7 @@ import numpy as np
 
 from tegula import ir
 from tegula.backends.cpu.dot import Factor, Matrix, plan_dot
+from tegula.backends.native.text import constant
 from tegula.ir.evaluator.conversion import round_to, to_double
 from tests.native.programs import POINTER, argument, build
 
@@ -36,6 +37,7 @@ class Case:
     batch: int = 1
     initial: bool = True
     scaled: bool = False
+    wanted: tuple = (None, None)  # Rows and columns.
 
     def artifact(self, processor):
         plan = plan_dot(
@@ -54,6 +56,7 @@ class Case:
                 lines, length = shape[::-1] if factor.transposed else shape
                 return Matrix(argument(f, index), length + PADDING, lines * (length + PADDING), next=f["launch"])
 
+            wanted = [None if count is None else constant("i64", count) for count in self.wanted]
             plan.emit(
                 f,
                 left=matrix(0, self.left, (self.rows, self.depth)),
@@ -62,6 +65,8 @@ class Case:
                 result=argument(f, 2),
                 row_scale=argument(f, 3) if self.scaled else None,
                 scratch=f["arena"],
+                wanted_rows=wanted[0],
+                wanted_columns=wanted[1],
             )
 
         return build(product, [POINTER] * 4, processor, plan.scratch_size)
@@ -103,6 +108,7 @@ def cases(seed, sides=(1, 2, 4, 8, 16, 32, 64, 128), types=TYPES):
             batch=choose((1, 1, 2)),
             initial=choose((True, True, False)),
             scaled=choose((True, False, False)),
+            wanted=tuple(choose((None,) * 8 + (-3, 1, 5, 7, 17, 33, 61, 2**63 - 1)) for _ in range(2)),
         )
         for left, right, accumulator in types
     ]

@@ -20,7 +20,8 @@ on_x86 = pytest.mark.skipif(native.host_processor().architecture != "x86_64", re
 def check(case, processor, run):
     arguments, expected = case.problem()
     run(case.artifact(native.named_processor(processor)), *arguments)
-    np.testing.assert_array_equal(arguments[2], expected, err_msg=str(case))
+    wanted = ..., *(slice(count and max(count, 0)) for count in case.wanted)
+    np.testing.assert_array_equal(arguments[2][wanted], expected[wanted], err_msg=str(case))
 
 
 def run_natively(artifact, *arrays):

@@ -59,13 +59,16 @@ class TileKernel:
     def emit(self, f: Function, call: Call) -> None:
         product = self.product
         left_base = f.offset(call.scratch, self.right_panels.size)
-        right, left = (Packer(f, self.processor, self.format, source) for source in (call.right, call.left))
+        right, left = (
+            Packer(f, self.processor, self.format, source, source.end(f, unit=unit))
+            for source, unit in ((call.right, self.width), (call.left, self.height))
+        )
         (right.transpose if call.right.along_depth else right.copy)(self.right_panels, call.scratch)
         (left.copy if call.left.along_depth else left.transpose)(self.left_panels, left_base)
 
         f.call("void", "llvm.x86.ldtilecfg", f.module.data(self._configuration()))
         across = product.columns // self.width
-        with f.loop(0, product.rows, self.height) as rows, f.loop(0, product.columns, self.width) as columns:
+        with f.loop(0, left.end, self.height) as rows, f.loop(0, right.end, self.width) as columns:
             block = f.multiply(f.binary("udiv", rows.index, self.height), across)
             turn = f.add(block, f.binary("udiv", columns.index, self.width))
             for source in (call.left, call.right):

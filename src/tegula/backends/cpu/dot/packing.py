@@ -74,6 +74,7 @@ class Packer:
     processor: Processor
     format: Format
     source: Source
+    end: Operand | int  # Along the source's axis that is not summed. Packing may stop there.
     add_128: bool = False
 
     def _elements(self, line: Operand, position: Operand, count: int) -> Operand:
@@ -100,7 +101,8 @@ class Packer:
         f = self.f
         lanes = min(self.processor.vector_bytes // panels.word_size, panels.width)
         step = min(panels.length, 4 * lanes)
-        with f.loop(0, panels.lines) as line, f.loop(0, panels.length, step) as run:
+        lines, length = (self.end, panels.length) if self.source.along_depth else (panels.lines, self.end)
+        with f.loop(0, lines) as line, f.loop(0, length, step) as run:
             for start in range(0, step, lanes):
                 position = f.add(run.index, start)
                 f.store(self._words(line.index, position, lanes), panels.address(f, target, line.index, position))
@@ -109,7 +111,8 @@ class Packer:
         """Fill `panels`, whose lines run across the source's."""
         f = self.f
         side = min(self.processor.vector_bytes // panels.word_size, panels.width, panels.lines)
-        with f.loop(0, panels.length, side) as across, f.loop(0, panels.lines, side) as along:
+        lines, length = (panels.lines, self.end) if self.source.along_depth else (self.end, panels.length)
+        with f.loop(0, length, side) as across, f.loop(0, lines, side) as along:
             square = [self._words(f.add(across.index, step), along.index, side) for step in range(side)]
             corner = panels.address(f, target, along.index, across.index)
             for step, words in enumerate(_transpose(f, square)):

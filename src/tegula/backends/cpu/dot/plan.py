@@ -9,6 +9,8 @@ from tegula.backends.native.processor import Processor
 from tegula.backends.native.text import Function, Module, Operand, constant
 from tegula.ir.types import DType
 
+_OPTIONAL = ("initial", "row_scale", "left_wanted", "right_wanted", "left_next", "right_next")
+
 
 def _bytes(f: Function, elements: Operand | int, dtype: DType) -> Operand:
     if isinstance(elements, int):
@@ -34,10 +36,13 @@ class DotPlan:
         result: Operand,
         scratch: Operand,
         row_scale: Operand | None = None,
+        wanted_rows: Operand | None = None,
+        wanted_columns: Operand | None = None,
     ) -> None:
         """`result = left @ right + initial * row_scale[:, None]`, where no `initial` is zero and no `row_scale` one.
 
         Those three are dense, in the accumulator's type. `result` may be `initial`, but overlaps nothing else.
+        Past `wanted_rows` and `wanted_columns` (any `i64`), what `result` holds is unspecified.
         """
         product = self._product
         rows = product.rows * product.accumulator.size
@@ -51,6 +56,8 @@ class DotPlan:
                 "row_scale": item(row_scale, rows),
                 "result": item(result, rows * product.columns),
                 "scratch": scratch,
+                "left_wanted": wanted_rows,
+                "right_wanted": wanted_columns,
             }
             for side, matrix, dtype in (("left", left, product.left.dtype), ("right", right, product.right.dtype)):
                 batch_stride = _bytes(f, matrix.batch_stride, dtype)
@@ -64,7 +71,7 @@ class DotPlan:
         """The name of the function that takes these arguments. Like products share one."""
         product = self._product
         factors = [f"{side.dtype}{'t' * side.transposed}" for side in (product.left, product.right)]
-        options = [name for name in ("initial", "row_scale", "left_next", "right_next") if name in arguments]
+        options = [name for name in _OPTIONAL if name in arguments]
         name = ".".join(
             [f"dot.{product.rows}x{product.columns}x{product.depth}", *factors, f"{product.accumulator}", *options]
         )
@@ -75,9 +82,8 @@ class DotPlan:
 
         def source(side: str, dtype: DType, outer: int, along_depth: bool) -> Source:
             lines, length = (outer, product.depth) if along_depth else (product.depth, outer)
-            return Source(
-                given[side], given[f"{side}_stride"], given.get(f"{side}_next"), dtype, lines, length, along_depth
-            )
+            upcoming, wanted = given.get(f"{side}_next"), given.get(f"{side}_wanted")
+            return Source(given[side], given[f"{side}_stride"], upcoming, dtype, lines, length, along_depth, wanted)
 
         left = source("left", product.left.dtype, product.rows, not product.left.transposed)
         right = source("right", product.right.dtype, product.columns, product.right.transposed)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tegula.backends.native.text import Operand
+from tegula.backends.native.text import Function, Operand, constant
 from tegula.ir.types import DType
 
 
@@ -49,6 +49,15 @@ class Source:
     lines: int
     length: int
     along_depth: bool  # Whether the runs go along the axis that is summed.
+    wanted: Operand | None  # How far along its other axis the result is needed, if not all the way.
+
+    def end(self, f: Function, stop: int | None = None, *, unit: int = 1, spare: int = 0) -> Operand | int:
+        """Where work along the other axis ends: at `stop`, or `spare` past what is wanted, rounded up to `unit`."""
+        stop = stop or (self.lines if self.along_depth else self.length)
+        if self.wanted is None:
+            return stop
+        wanted = f.intrinsic("smin", self.wanted, constant("i64", stop))
+        return f.intrinsic("smin", f.binary("and", f.add(wanted, spare + unit - 1), -unit), constant("i64", stop))
 
 
 @dataclass(frozen=True)

@@ -62,17 +62,21 @@ class VectorKernel:
 
     def emit(self, f: Function, call: Call) -> None:
         if self.right_panels:
-            packer = Packer(f, self.processor, self.format, call.right)
+            packer = Packer(f, self.processor, self.format, call.right, call.right.end(f, unit=self.width))
             (packer.transpose if call.right.along_depth else packer.copy)(self.right_panels, call.scratch)
         if self.left_panels:
-            packer = Packer(f, self.processor, self.format, call.left, add_128=self.instruction.unsigned_left)
+            end = call.left.end(f, spare=self.row_runs[0][2] - 1)
+            packer = Packer(f, self.processor, self.format, call.left, end, add_128=self.instruction.unsigned_left)
             packer.copy(self.left_panels, f.offset(call.scratch, self._left_at))
         if self.instruction.unsigned_left:
             self._emit_excess(f, call)
 
         panels, earlier = self.product.columns // self.width, 0
         for start, stop, height in self.row_runs:
-            with f.loop(start, stop, height) as rows, f.loop(0, self.product.columns, self.width) as columns:
+            with (
+                f.loop(start, call.left.end(f, stop), height) as rows,
+                f.loop(0, call.right.end(f), self.width) as columns,
+            ):
                 block = f.add(f.binary("udiv", f.add(rows.index, -start), height), earlier)
                 turn = f.add(f.multiply(block, panels), f.binary("udiv", columns.index, self.width))
                 for source in (call.left, call.right):
@@ -109,7 +113,7 @@ class VectorKernel:
     def _emit_excess(self, f: Function, call: Call) -> None:
         """Store, negated, what adding 128 to the left operand adds to each column."""
         offsets = f.cast("bitcast", constant(vector("i8", 4 * self.lanes), -128), vector("float", self.lanes))
-        with f.loop(0, self.product.columns, self.width) as columns:
+        with f.loop(0, call.right.end(f), self.width) as columns:
             with f.loop(0, self.words, carried=[zero(self._sum_type)] * self.vectors) as depth:
                 right = self._right_words(f, call, depth.index, columns.index, self.vectors)
                 depth.next = [self.instruction.multiply_add(f, a, offsets, b) for a, b in zip(depth.carried, right)]
