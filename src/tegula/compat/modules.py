@@ -125,6 +125,17 @@ class _Finder:
         for child in GATHERED:
             if child.rpartition(".")[0] == name:
                 setattr(real, child.rpartition(".")[2], _placed(child))
+        if name == "triton.language":
+            _claim_language(real)
+
+
+def _claim_language(language: Any) -> None:
+    """Inductor copies a user's kernel to a new file, and there imports the globals whose `__module__` is Triton's."""
+    language.constexpr.__module__ = language.dtype.__module__ = "triton.language"
+    for module in language.extra.cuda, language.extra.libdevice, language.math, language:
+        for name in module.__all__:
+            if hasattr(function := getattr(module, name), "is_builtin") and function.__name__ == name:
+                function.__module__ = module.__name__.replace("tegula", "triton")
 
 
 def _placed(name: str) -> ModuleType:

@@ -1,4 +1,7 @@
-"""Integer helpers for grids and block sizes. Kernels may call them too."""
+"""Integer helpers for grids and block sizes. Kernels may call them too.
+
+Inductor copies their text into files of its own, so they use no name but Python's built-in ones.
+"""
 
 from __future__ import annotations
 
@@ -17,13 +20,13 @@ class _Arithmetic(ConstexprFunction):
 
 
 @_Arithmetic
-def cdiv(x: Any, y: Any) -> Any:
+def cdiv(x: int, y: int) -> int:
     """`x / y`, rounded up."""
     return (x + y - 1) // y
 
 
 @_Arithmetic
-def next_power_of_2(n: Any) -> Any:
+def next_power_of_2(n: int) -> int:
     """The least power of two that is at least `n`, or 0 for 0."""
     power = 1
     if type(n) is int:

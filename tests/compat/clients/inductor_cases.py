@@ -7,6 +7,9 @@ import torch.nn.functional as F
 import triton
 import triton.language as tl
 from torch import nn
+from triton import next_power_of_2
+from triton.language import arange
+from triton.language.extra.libdevice import fma
 
 import tegula
 from tests.compat.clients.comparing import DEVICE, compare, normal, whole
@@ -101,10 +104,15 @@ def test_resnet(through_triton):
     compare(torch.compile(model), model, normal(4, 3, 32, 32), tolerance=1e-4)
 
 
+TWO: tl.constexpr = tl.constexpr(2)
+INDEX = tl.int64
+
+
 @triton.jit
 def doubled_sum(x, y, out, n, BLOCK: tl.constexpr):
-    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(out + i, 2 * (tl.load(x + i, i < n) + tl.load(y + i, i < n)), i < n)
+    """It uses each kind of global that Inductor must carry along."""
+    i = tl.program_id(0).to(INDEX) * BLOCK + arange(0, next_power_of_2(BLOCK))
+    tl.store(out + i, TWO * fma(tl.load(x + i, i < n), 1.0, tl.load(y + i, i < n)), i < n)
 
 
 @pytest.mark.quick
