@@ -157,7 +157,7 @@ def _line(matrix: Tile, rows: Tile, count: Tile) -> Tile:
 def query_gradient_kernel(
     out: Tile, saved: Tile, bias: Tile, heads: Tile, group: Tile, sizes: Tile, scale: float64, form: constexpr
 ) -> None:
-    """`saved` is the query, key, value, output's gradient, log-sum-exp, and each row's product of output and gradient."""
+    """`saved` is the query, key, value, output's gradient, log-sum-exp, and each row's output times gradient."""
     sample, head, top = _place(sizes[0], form.rows, heads, form)
     rows, bias = top + tl.arange(0, form.rows), _head(bias, sample, head)
     key, value = _head(saved[1], sample, head // group), _head(saved[2], sample, head // group)

@@ -27,7 +27,7 @@ def _differentiable(
 ) -> Callable[..., Tensors]:
     """`forward` gives `shown` results and then what only `backward` needs.
 
-    `backward` takes the gradients of the former, all results and all arguments; it gives the first arguments' gradients.
+    `backward` takes the gradients of the former, all results and all arguments; it gives the leading arguments'.
     """
     forward, backward = planned(forward), planned(backward)
 
@@ -36,7 +36,7 @@ def _differentiable(
         values = (*results, *arguments)
         context.save_for_backward(*[value if isinstance(value, Tensor) else None for value in values])
         context.others = [None if isinstance(value, Tensor) else value for value in values]
-        return results[:shown]
+        return tuple(results[:shown])
 
     def propagate(context: Any, *gradients: Tensor) -> Tensors:
         values = [other if saved is None else saved for saved, other in zip(context.saved_tensors, context.others)]
@@ -203,7 +203,7 @@ def silu_and_mul(gate: Tensor, up: Tensor) -> Tensor:
 
 
 def rotary_embedding(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = False) -> Tensor:
-    """Turn pairs of features: `i` with `i + n / 2` or, if `interleaved`, neighbours. There is an angle for each pair."""
+    """Turn pairs of features: `i` with `i + n / 2` or, if `interleaved`, neighbours. Each pair has an angle."""
     require(not (cos.requires_grad or sin.requires_grad) or not torch.is_grad_enabled(), "angles without gradients")
     return _ROTARY(x, cos, sin, interleaved)[0]
 

@@ -5,98 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 import tegula
-import tegula.language as tl
-from tegula.language.tracing import builtin
 from tegula.ops.dtypes import FLOATS, NUMBERS, common_type, computing_type, fits
-from tegula.ops.elements import map_elements, unravel
+from tegula.ops.elements import map_elements
 from tegula.ops.geometry import broadcast_strides, needs_wide_indices
 from tegula.ops.library import formulas
 from tegula.ops.library.movement import full
 from tegula.ops.machines import machine_of
+from tegula.ops.nn.matmul_kernels import Tiling, matmul_kernel, row_kernel
 from tegula.ops.operands import As
-from tegula.ops.planning import Tensor, Tile, constexpr, device, empty, float64, launch, on_gpu, require
+from tegula.ops.planning import Tensor, Tile, device, empty, launch, on_gpu, require
 from tegula.ops.reducing import Fold, reduce_elements
 from tegula.ops.registry import implements
 from tegula.ops.tuning import TABLES, Table, tuned
-
-
-class Tiling(NamedTuple):
-    rows: int
-    columns: int
-    depth: int
-    warps: int = 4
-    stages: int = 3
-
-
-@builtin
-def batch_start(pointer: Tile, number: Tile, sizes: Any, strides: Any) -> Tile:
-    return sum((place.to(tl.int64) * stride for place, stride in zip(unravel(number, sizes), strides)), pointer)
-
-
-@tegula.jit
-def load_block(
-    start: Tile, rows: Tile, columns: Tile, height: Tile, width: Tile, strides: Tile, by_columns: constexpr
-) -> Tile:
-    """A block is read in the order in which it lies in memory."""
-    if by_columns:
-        return tl.trans(load_block(start, columns, rows, width, height, (strides[-1], strides[-2]), False))
-    pointers = start + rows[:, None] * strides[-2] + columns[None, :] * strides[-1]
-    return tl.load(pointers, (rows[:, None] < height) & (columns[None, :] < width), 0.0)
-
-
-@tegula.jit(do_not_specialize=["batch"])
-def matmul_kernel(
-    out: Tile,
-    left: Tile,
-    right: Tile,
-    addend: Tile,
-    batch: Tile,
-    height: Tile,
-    width: Tile,
-    depth: Tile,
-    strides: Tile,
-    alpha: float64,
-    beta: float64,
-    tiling: constexpr,
-    by_columns: constexpr,
-    is_scaled: constexpr,
-    precision: constexpr,
-    wide: constexpr,
-) -> None:
-    program = tl.program_id(0).to(tl.int64 if wide else tl.int32)
-    down, across = tl.cdiv(height, tiling.rows), tl.cdiv(width, tiling.columns)
-    if len(batch):
-        matrix, program = program // (down * across), program % (down * across)
-        out, left = batch_start(out, matrix, batch, strides[0]), batch_start(left, matrix, batch, strides[1])
-        right = batch_start(right, matrix, batch, strides[2])
-        if addend is not None:
-            addend = batch_start(addend, matrix, batch, strides[3])
-    # Eight rows of tiles are walked together, which keeps their operands in cache.
-    top, within = program // (8 * across) * 8, program % (8 * across)
-    band = tl.minimum(down - top, 8)
-    rows = (top + within % band) * tiling.rows + tl.arange(0, tiling.rows)
-    columns = within // band * tiling.columns + tl.arange(0, tiling.columns)
-    total = tl.zeros((tiling.rows, tiling.columns), tl.float64 if left.dtype.element_ty.is_fp64() else tl.float32)
-    for done in range(0, depth, tiling.depth):
-        inner = (done.to(tl.int64) if wide else done) + tl.arange(0, tiling.depth)
-        first = load_block(left, rows, inner, height, depth, strides[1], by_columns[0])
-        second = load_block(right, inner, columns, depth, width, strides[2], by_columns[1])
-        total = tl.dot(first, second, total, input_precision=precision, out_dtype=total.dtype)
-    if is_scaled:
-        total *= alpha.to(total.dtype)
-    if addend is not None:
-        if strides[3][-2] is None:
-            term = tl.load(addend + columns * strides[3][-1], columns < width)[None, :]
-        else:
-            term = load_block(addend, rows, columns, height, width, strides[3], False)
-        total += beta.to(total.dtype) * term.to(total.dtype)
-    pointers = out + rows[:, None] * strides[0][-2] + columns[None, :] * strides[0][-1]
-    tl.store(pointers, total.to(out.dtype.element_ty), (rows[:, None] < height) & (columns[None, :] < width))
 
 
 def precision_setting() -> str:
@@ -123,7 +48,7 @@ def _blend(product: Tile, alpha: Tile, addend: Tile | None, beta: Tile) -> Tile:
 
 
 def _by_reduction(out: Tensor, left: Tensor, right: Tensor, addend: Tensor | None, alpha: Any, beta: Any) -> None:
-    """For a single row or column, and for integers."""
+    """For integers, and for products too thin for the kernels."""
     wide, shape = computing_type(left.dtype), (*out.shape, left.shape[-1])
     is_plain = addend is None and alpha == 1 and out.is_contiguous()
     product = out if is_plain else empty(out.shape, wide)
@@ -131,6 +56,24 @@ def _by_reduction(out: Tensor, left: Tensor, right: Tensor, addend: Tensor | Non
     reduce_elements(_PRODUCTS, [(wide, 0)], [product], factors, shape, [out.ndim])
     if not is_plain:
         map_elements(_blend, [out], product, As(alpha, wide), addend, As(beta, wide))
+
+
+def _by_rows(out: Tensor, left: Tensor, right: Tensor, addend: Tensor | None, alpha: Any, beta: Any) -> None:
+    """For a few rows, each of which counts as a matrix of a batch."""
+    *batch, width = out.shape
+    axis, depth = int(right.stride(-2) == 1), left.shape[-1]
+    block = tuple(tuned("matmul")["row_blocks"][axis])
+    shapes = out.shape, (*batch, depth), (*batch, depth, width), out.shape
+    operands = out, left, right.unsqueeze(-3), addend
+    long_axes = [each for each, size in enumerate(batch) if size > 1]
+    strides = [broadcast_strides(x, shape) for x, shape in zip(operands, shapes) if x is not None]
+    launch(
+        row_kernel,
+        (math.prod(batch) * tegula.cdiv(width, block[1 - axis]),),
+        *(out, left, right, addend, tuple(batch[each] for each in long_axes), width, depth),
+        tuple((*(own[each] for each in long_axes), *own[len(batch) :]) for own in strides),
+        *(float(alpha), float(beta), block, axis, needs_wide_indices(out, left, right, addend)),
+    )
 
 
 def multiply(
@@ -145,8 +88,14 @@ def multiply(
     """`out = alpha * left @ right + beta * addend`, where any leading axes broadcast."""
     *batch, height, width = out.shape
     addend, depth = None if beta == 0 else addend, left.shape[-1]
-    if left.dtype not in FLOATS or 1 in (height, width) or not depth:
+    if left.dtype not in FLOATS or not depth or (1 in (height, width) and min(height * width, depth) < 16):
         _by_reduction(out, left, right, addend, alpha, beta)
+        return out
+    if width == 1:
+        _by_rows(out.mT, right.mT, left.mT, None if addend is None else addend.expand(out.shape).mT, alpha, beta)
+        return out
+    if height <= tuned("matmul")["most_rows"]:
+        _by_rows(out, left, right, addend, alpha, beta)
         return out
     precision = precision_setting() if on_gpu() and left.dtype is torch.float32 else "ieee"
     has_tensor_cores = left.dtype.itemsize == 2 or precision == "tf32"
@@ -260,12 +209,19 @@ def ladder_table(shipped: dict[str, Any], tops: dict[str, list[list[int]]], dtyp
     return Table(shipped, candidates, workload)
 
 
+# Up to `most_rows`, products go row by row, in blocks for a matrix that lies by rows or by columns.
 TABLES["matmul"] = ladder_table(
     {
-        "cpu": {"ladder": [[128, 128, 128], [64, 64, 64], [16, 64, 64]]},
+        "cpu": {
+            "ladder": [[128, 128, 128], [128, 64, 128], [64, 64, 64], [16, 64, 256]],
+            "most_rows": 4,
+            "row_blocks": [[8, 128], [16, 32]],
+        },
         "cuda": {
             "ladder": [[128, 128, 64, 8, 3], [64, 64, 64, 4, 4], [16, 32, 128, 4, 4]],
             "plain_ladder": [[128, 64, 16, 4, 3], [64, 64, 16, 4, 3], [32, 32, 32, 4, 3], [16, 16, 32, 2, 3]],
+            "most_rows": 1,
+            "row_blocks": [[128, 32], [4, 1024]],
         },
     },
     {
