@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tegula import ops
 from tegula.ops.registry import OPERATORS, load_library
+from tegula.runtime.progress import showing_progress
 from tests.ops.census import Census
 
 DTYPES = "float32,float64,float16,bfloat16,int64,int32,int8,uint8,bool"
@@ -215,7 +216,7 @@ def main():
     )
     warnings.simplefilter("ignore")
     total = Tally()
-    for info in op_db[part::parts]:
+    for info in showing_progress(op_db[part::parts], "operators"):
         if info.name.removeprefix("nn.functional.") in options.names or (
             not options.names and is_ours(info, options.device)
         ):

@@ -12,10 +12,10 @@ from tests.ops import opinfo
 
 # One or two of each family; `python -m tests.ops.opinfo` runs all.
 NAMES = """add div clamp gelu sum var max cumsum sort topk arange linspace cat flip tril gather scatter_add index_put
-nonzero unique conv2d conv_transpose1d max_pool2d avg_pool2d interpolate pad""".split()
+nonzero unique conv2d conv_transpose1d max_pool2d avg_pool2d interpolate pad"""
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", NAMES.split())
 def test_opinfo_samples(name):
     tally, chance = opinfo.Tally(), random.Random(name)
     info = chance.choice([each for each in opinfo.op_db if each.name.removeprefix("nn.functional.") == name])

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import torch
+from torch import Tensor
 
 from tegula.ops.dtypes import TILE_TYPES
 from tegula.ops.geometry import overlap, same_geometry
 from tegula.ops.planning import current, planning, require
 from tegula.ops.recording import Plan, Recorder
 
-Tensor = torch.Tensor
 F = TypeVar("F", bound=Callable[..., Any])
 
 MOST_PLANS = 2048  # For one operator.

@@ -62,7 +62,8 @@ def bind(
     parameters: Sequence[Parameter], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[list[Any], list[Tensor]]:
     """The inputs in order, defaults included, and the outputs."""
-    inputs, outputs = list(args), []
+    inputs = list(args)
+    outputs: list[Tensor] = []
     for parameter in parameters[len(args) :]:
         (outputs if parameter.is_out else inputs).append(kwargs.get(parameter.name, parameter.default))
     return inputs, outputs

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from functools import cmp_to_key
 
 import torch
+from torch import Tensor
 
-Tensor = torch.Tensor
 Shape = Sequence[int]
 Axes = list[tuple[int, list[int]]]  # Each axis's size, and each operand's stride along it.
 

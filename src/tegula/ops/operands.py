@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 import tegula
 import tegula.language as tl
@@ -17,8 +18,6 @@ from tegula.ops.dtypes import TILE_TYPES, computing_type, number_type
 from tegula.ops.geometry import WIDE_FROM, Shape, broadcast_strides, reach
 from tegula.ops.planning import Tile, require
 from tegula.ops.recording import Deferred
-
-Tensor = torch.Tensor
 
 
 class As(NamedTuple):

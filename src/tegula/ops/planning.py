@@ -12,19 +12,20 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import torch
+from torch import Tensor as Tensor
 
 import tegula
 import tegula.language as tl
 from tegula.ops.geometry import Shape, format_order, is_dense, memory_order, packed_strides
 from tegula.ops.recording import Deferred, Launch, Recorder
 
-Tensor = torch.Tensor
 Tile = Any  # A kernel's run-time value.
 if TYPE_CHECKING:
-    constexpr = float64 = Any
+    constexpr: TypeAlias = Any
+    float64: TypeAlias = Any
 else:
     constexpr, float64 = tl.constexpr, tl.float64
 

@@ -13,10 +13,10 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from tegula.ops.geometry import is_dense, same_geometry
 
-Tensor = torch.Tensor
 Step = tuple[
     Any, Any, int
 ]  # A function (or `None`, to make a tuple), what gathers its arguments, and its result's slot.

@@ -36,7 +36,7 @@ from tegula.ops.planning import (
 from tegula.ops.tuning import TABLES, Table, tuned
 
 
-def _as_tuple(values: Any) -> tuple[Any, ...]:
+def as_tuple(values: Any) -> tuple[Any, ...]:
     return tuple(values) if isinstance(values, tuple) else (values,)
 
 
@@ -78,16 +78,16 @@ def _step(
     arguments = receive(
         recipes, sources, [(one + other, live) for one, other in zip(kept[1], reduced[1])], numbers, live
     )
-    fresh = _as_tuple(fold.start(*arguments) if fold.start else arguments)
+    fresh = as_tuple(fold.start(*arguments) if fold.start else arguments)
     fresh = tuple(tl.where(live, tl.cast(new, old.dtype), nothing) for new, old, nothing in zip(fresh, state, neutral))
-    return tl.tuple(_as_tuple(fold.combine(*state, *fresh)))
+    return tl.tuple(as_tuple(fold.combine(*state, *fresh)))
 
 
 @builtin
 def _conclude(fold: Fold, state: Any, axis: int, extras: Any, numbers: Any, targets: Any, at: Tile, live: Tile) -> None:
     state = tl.reduce(state, axis, callable_in_kernels(fold.combine), keep_dims=True)
     results = fold.finish(*state, *receive(extras, (), (), numbers, live)) if fold.finish else state
-    for result, target in zip(_as_tuple(results), targets):
+    for result, target in zip(as_tuple(results), targets):
         tl.store(target + at, tl.cast(result, target.dtype.element_ty), live)
 
 

@@ -22,7 +22,10 @@ from tegula.ops.reducing import Fold, reduce_elements, reduced_shape
 from tegula.ops.tuning import TABLES, Table, tuned
 
 Stage = tuple[str, Callable[..., Any]]
-_FOLDS = {"sum": (lambda x, y: x + y, tl.sum, 0.0), "max": (lambda x, y: tl.maximum(x, y), tl.max, -math.inf)}
+_FOLDS: dict[str, tuple[Any, Any, float]] = {
+    "sum": (lambda x, y: x + y, tl.sum, 0.0),
+    "max": (lambda x, y: tl.maximum(x, y), tl.max, -math.inf),
+}
 
 
 class RowFunction:

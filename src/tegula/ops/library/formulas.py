@@ -100,7 +100,8 @@ def digamma(x: Tile) -> Tile:
     """The recurrence climbs by ten, to where the asymptotic series is good; negative arguments are reflected."""
     mirrored = tl.where(x < 0, 1 - x, x)
     climbed = mirrored + 10
-    square, series = 1 / (climbed * climbed), 0.0
+    square = 1 / (climbed * climbed)
+    series: Tile = 0.0
     for term in (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):  # Bernoulli numbers over 2k.
         series = (series + term) * square
     value = tl.log(climbed) - 0.5 / climbed - series - sum(tl.div_rn(1.0, mirrored + k) for k in range(9, 0, -1))
@@ -113,7 +114,8 @@ def scaled_bessel(x: Tile, order: int) -> Tile:
     """`exp(-|x|) I(x)`. Where `I` would overflow, five terms of Hankel's series are exact enough."""
     wide = x.to(tl.float64)
     size = tl.abs(wide)
-    series = term = 1.0
+    term: Tile = 1.0
+    series = term
     for k in range(1, 6):
         term = term * ((2 * k - 1) ** 2 - 4 * order) / (8 * k) / size
         series = series + term

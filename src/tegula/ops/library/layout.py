@@ -14,7 +14,7 @@ from tegula.ops.elements import map_elements
 from tegula.ops.geometry import format_order
 from tegula.ops.library.movement import clone, contiguous, converted, copy, fill_, full
 from tegula.ops.operands import LIVE, Index, Pointers, coordinate
-from tegula.ops.planning import Tensor, Tile, allows_any_order, axis_of, empty, empty_like, require
+from tegula.ops.planning import Tensor, Tile, allows_any_order, axis_of, empty, empty_like, on_gpu, require
 from tegula.ops.reducing import Fold, axes_of, reduce_elements
 from tegula.ops.registry import implements
 
@@ -47,7 +47,11 @@ def cat(tensors: list[Tensor], dim: int) -> Tensor:
     require(all((x.ndim, x.shape[:axis], x.shape[axis + 1 :]) == (parts[0].ndim, before, after) for x in parts))
     sizes = [x.shape[axis] for x in parts]
     out = empty_in_format_of(parts, (*before, sum(sizes), *after), dtype)
-    if len(parts) == 2 and all(x.dtype is dtype and x.numel() for x in parts) and out.numel() < 1 << 20:
+    if (
+        len(parts) == 2
+        and all(x.dtype is dtype and x.numel() for x in parts)
+        and out.numel() < 1 << (20 if on_gpu() else 12)
+    ):
         # A small pair, such as a cache and one more token, costs mostly its launches.
         sources = (Pointers(x, x.stride()) for x in parts)
         map_elements(_either, [out], coordinate(axis, out.ndim), sizes[0], *sources, parts[1].stride(axis), LIVE)

@@ -14,7 +14,7 @@ from tegula.language.extra import libdevice
 from tegula.ops.broadcasting import pointwise
 from tegula.ops.dtypes import FLOATS, NUMBERS, computing_type
 from tegula.ops.elements import map_elements
-from tegula.ops.geometry import packed_strides
+from tegula.ops.geometry import needs_wide_indices, packed_strides
 from tegula.ops.library import formulas
 from tegula.ops.library.movement import converted, copy
 from tegula.ops.operands import LIVE, As, Index, checking, coordinate
@@ -77,39 +77,32 @@ implements("amin min")(partial(_extreme, least))
 implements("aminmax")(lambda *arguments: (_extreme(least, *arguments), _extreme(greatest, *arguments)))
 
 
-def _better(sign: int, one: Tile, one_index: Tile, other: Tile, other_index: Tile) -> tuple[Tile, Tile]:
-    """A NaN beats everything, and of equals the earlier wins."""
-    one_nan, other_nan = one != one, other != other
-    beats, ties = (
-        (one > other if sign > 0 else one < other) | (one_nan & ~other_nan),
-        (one == other) | (one_nan & other_nan),
-    )
-    wins = beats | (ties & (one_index < other_index))
-    return tl.where(wins, one, other), tl.where(wins, one_index, other_index)
+def _if_attained(x: Tile, extreme: Tile, index: Tile) -> Tile:
+    return tl.where((x == extreme) | (x != x), index, index.dtype.get_int_max_value())
 
 
-_FINDERS = {sign: Fold(partial(_better, sign)) for sign in (1, -1)}
+_FIRST_ATTAINED = Fold(formulas.minimum, _if_attained)
 
 
-def _find(sign: int, x: Tensor, dim: int | None, keepdim: bool) -> tuple[Tensor, Tensor]:
+def _find(fold: Callable[..., Tensor], x: Tensor, dim: int | None, keepdim: bool) -> tuple[Tensor, Tensor]:
+    """Two plain passes are quicker than one that carries positions along. The first of equals, or of NaNs, counts."""
     axes = axes_of(dim, x.ndim)
     require(all(x.shape[axis] for axis in axes))
-    outputs = [empty(reduced_shape(x.shape, axes, keepdim), dtype) for dtype in (x.dtype, torch.int64)]
+    extremes, places = fold(x, dim=dim, keepdim=True), empty(reduced_shape(x.shape, axes, keepdim), torch.int64)
     index = Index(packed_strides(x.shape)) if dim is None or not x.ndim else coordinate(axis_of(dim, x.ndim), x.ndim)
-    index_type = torch.int32 if x.numel() < 2**31 else torch.int64
-    states = [(x.dtype, (lowest if sign > 0 else highest)(x.dtype)), (index_type, highest(index_type))]
-    reduce_elements(_FINDERS[sign], states, outputs, [x, index], x.shape, axes)
-    return outputs[0], outputs[1]
+    dtype = torch.int64 if needs_wide_indices(x) else torch.int32
+    reduce_elements(_FIRST_ATTAINED, [(dtype, highest(dtype))], [places], [x, extremes, index], x.shape, axes)
+    return extremes.view(places.shape), places
 
 
-def _position(sign: int, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+def _position(fold: Callable[..., Tensor], x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     require(x.dtype is not torch.bool)
-    return _find(sign, x, dim, keepdim)[1]
+    return _find(fold, x, dim, keepdim)[1]
 
 
-for _name, _sign in {"max": 1, "min": -1}.items():
-    implements(f"{_name}.dim")(partial(_find, _sign))
-    implements(f"arg{_name}")(partial(_position, _sign))
+for _name, _fold in {"max": greatest, "min": least}.items():
+    implements(f"{_name}.dim")(partial(_find, _fold))
+    implements(f"arg{_name}")(partial(_position, _fold))
 
 every = reduction(lambda x, y: x & y, 1)
 some = reduction(lambda x, y: x | y, 0)

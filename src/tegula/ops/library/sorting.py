@@ -87,12 +87,12 @@ def _sort_keys(keys: Tensor, count: int) -> Tensor:
     length, lines = keys.shape[-1], keys.shape[:-1].numel()
     most = 1024 if on_gpu() else 4096
     run = block_for(length, most)
-    kept = block_for(count, run) if run < length and 4 * count <= run else run
+    kept = block_for(count, run) if 4 * count <= run else run
     out = empty((*keys.shape[:-1], length if kept == run else tegula.cdiv(length, run) * kept), torch.int64)
     rows = max(256 // run, 1)
     grid = (tegula.cdiv(lines, rows) * tegula.cdiv(length, run),)
     launch(sort_runs_kernel, grid, keys, out, lines, length, out.shape[-1], rows, run, kept, needs_wide_indices(keys))
-    if kept < run:
+    if kept < run < length:
         return _sort_keys(out, count)
     for level in range(run.bit_length() - 1, (length - 1).bit_length()):
         keys, out = out, keys

@@ -18,13 +18,13 @@ from tegula.ops.library.layout import empty_in_format_of
 from tegula.ops.library.movement import contiguous, converted, copy, reshaped
 from tegula.ops.library.reductions import total
 from tegula.ops.nn.matmul import multiply, precision_setting
-from tegula.ops.nn.windows import Window, covered, covering
+from tegula.ops.nn.windows import Window, covered, covering, fold_taps
 from tegula.ops.operands import widened
-from tegula.ops.planning import Tensor, Tile, empty, on_gpu, require
-from tegula.ops.reducing import Fold, reduce_elements
+from tegula.ops.planning import Tensor, Tile, device, empty, on_gpu, require
+from tegula.ops.reducing import Fold
 from tegula.ops.registry import implements
 
-MOST_UNFOLDED = 1 << 25  # Elements at a time; a larger batch goes in parts.
+MOST_UNFOLDED = {"cpu": 1 << 22, "cuda": 1 << 26}  # Elements at a time; a larger batch goes in parts.
 
 
 def _under_tap(*place: Tile) -> Tile:
@@ -44,7 +44,7 @@ class _Convolution:
         self.matrices = reshaped(weight, groups, len(weight) // groups, -1)
         self.is_plain = {*window.size, *window.stride} == {1} and not any(window.padding)
         each = shape[1] * math.prod(window.size) * math.prod(self.positions)
-        self.part = max(1, min(shape[0], MOST_UNFOLDED // each))
+        self.part = max(1, min(shape[0], MOST_UNFOLDED[device().type] // each))
 
     def _grouped(self, x: Tensor) -> Tensor:
         return reshaped(
@@ -86,8 +86,7 @@ class _Convolution:
             )
             if not self.is_plain:
                 inputs = self.window.under(room[(slice(None),) * 2 + (0,) * rank], room.stride()[2 : 2 + rank])
-                shape, taps = (*out[part].shape, *self.window.size), range(out.ndim, out.ndim + rank)
-                reduce_elements(SUM_OF_WINDOWS, [(out.dtype, 0)], [out[part]], inputs, shape, taps)
+                fold_taps(SUM_OF_WINDOWS, [(out.dtype, 0)], [out[part]], inputs, self.window.size)
         return out
 
     def of_weight(self, gradient: Tensor, image: Tensor) -> Tensor:

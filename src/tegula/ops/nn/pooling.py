@@ -14,10 +14,10 @@ from tegula.ops.elements import map_elements
 from tegula.ops.library.layout import empty_in_format_of
 from tegula.ops.library.movement import contiguous, copy
 from tegula.ops.nn.convolution import SUM_OF_WINDOWS
-from tegula.ops.nn.windows import Window, covered, covering
+from tegula.ops.nn.windows import Window, covered, covering, fold_taps
 from tegula.ops.operands import As, Index, Pointers, coordinate, widened
 from tegula.ops.planning import Tensor, Tile, empty, on_gpu, require
-from tegula.ops.reducing import Fold, highest, lowest, reduce_elements
+from tegula.ops.reducing import Fold, highest, lowest
 from tegula.ops.registry import implements
 
 NOWHERE = highest(torch.int32)
@@ -40,7 +40,7 @@ def _over_taps(
     inputs: Sequence[Any],
 ) -> list[Tensor]:
     outputs = [empty(shape, dtype) for dtype in types]
-    reduce_elements(fold, states, outputs, inputs, (*shape, *window.size), [len(shape), len(shape) + 1])
+    fold_taps(fold, states, outputs, inputs, window.size)
     return outputs
 
 
@@ -110,18 +110,21 @@ def max_pool_backward(
     return _like(x, _over_taps(_CHOSEN, [(x.dtype, 0)], [x.dtype], x.shape, window, inputs)[0])
 
 
-implements("max_pool2d_backward")(lambda g, x, *geometry: max_pool_backward(g, x, *geometry, max_pool(x, *geometry)[1]))
+@implements("max_pool2d_backward")
+def max_pool_backward_without_indices(gradient: Tensor, x: Tensor, *geometry: Any) -> Tensor:
+    return max_pool_backward(gradient, x, *(*geometry, max_pool(x, *geometry)[1]))
+
 
 _TOTAL = Fold(lambda x, y: x + y, lambda *place: widened(tl.load(*covered(*place)[:2])))
 
 
-def _divided(x: Tile, divisor: Tile | None, *axes: Tile) -> Tile:
+def _divided(x: Tile, divisor: Any, *axes: Tile) -> Tile:
     """For each axis: where the window starts, its size, and the first and last places that count."""
     if divisor is None:
         spans = (
             tl.minimum(first + size, high) - tl.maximum(first, low) for first, size, low, high in (axes[:4], axes[4:])
         )
-        divisor = math.prod(spans)
+        divisor = tl.to_tensor(math.prod(spans))
     return tl.div_rn(x, divisor.to(x.dtype)) if x.dtype.is_floating() else x // divisor
 
 

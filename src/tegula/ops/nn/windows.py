@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from tegula.ops.elements import map_elements
 from tegula.ops.operands import LIVE, Constant, Index, Pointers
 from tegula.ops.planning import Tensor, Tile, require
+from tegula.ops.reducing import Fold, as_tuple, reduce_elements
+
+MOST_UNROLLED = 16  # Taps.
 
 
 class Window(NamedTuple):
@@ -46,7 +53,7 @@ class Window(NamedTuple):
         return operands
 
     def under(self, windows: Tensor, tap_strides: Sequence[int] | None = None) -> list[Any]:
-        """For `covering`, over the shape `[*leading axes, *image, *taps]`. `windows` has an element for each position."""
+        """For `covering`, over the shape `[*leading axes, *image, *taps]`. `windows` has the positions' shape."""
         rank = len(self.size)
         operands = [Pointers(windows, (*windows.stride()[:-rank], *[0] * rank, *(tap_strides or [0] * rank))), LIVE]
         for axis, (_, stride, padding, dilation) in enumerate(zip(*self)):
@@ -71,3 +78,39 @@ def covering(start: Tile, live: Tile, *axes: Tile) -> tuple[Tile, Tile]:
         position = place // stride
         start, live = start + position * step, live & (place >= 0) & (position * stride == place) & (position < count)
     return start, live
+
+
+@functools.cache
+def _unrolled(fold: Fold, moving: tuple[int, ...], count: int) -> Callable[..., Any]:
+    """A function of `count` operands, and then, for each tap, of how far those at the positions `moving` move."""
+
+    def function(*values: Tile) -> Any:
+        assert fold.start
+        state: tuple[Tile, ...] = ()
+        for first in range(count, len(values), len(moving)):
+            shifts = dict(zip(moving, values[first:]))
+            fresh = as_tuple(fold.start(*(x + shifts[i] if i in shifts else x for i, x in enumerate(values[:count]))))
+            state = as_tuple(fold.combine(*state, *fresh)) if state else fresh
+        return state
+
+    return function
+
+
+def fold_taps(
+    fold: Fold,
+    states: Sequence[tuple[Any, float]],
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Any],
+    size: Sequence[int],
+) -> None:
+    """Fold over the taps, which are the last axes of the operands. A few are quicker unrolled in a map."""
+    rank = outputs[0].ndim
+    if math.prod(size) > MOST_UNROLLED:
+        reduce_elements(fold, states, outputs, inputs, (*outputs[0].shape, *size), range(rank, rank + len(size)))
+        return
+    walks = {i: x.strides for i, x in enumerate(inputs) if isinstance(x, Pointers | Index) and x.strides}
+    operands = [x._replace(strides=walks[i][:rank]) if i in walks else x for i, x in enumerate(inputs)]
+    moving = tuple(i for i, strides in walks.items() if any(strides[rank:]))
+    taps = itertools.product(*map(range, size))
+    shifts = [sum(map(math.prod, zip(tap, walks[i][rank:]))) for tap in taps for i in moving]
+    map_elements(_unrolled(fold, moving, len(inputs)), outputs, *operands, *shifts)
