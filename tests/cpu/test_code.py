@@ -64,6 +64,7 @@ def test_a_matmul_accumulates_in_place_and_may_read_in_place(strides):
     kernel = lower(products.matmul, X, X, X, 99, 99, 99, *strides, 64, 64, 32)[0]
     (product,) = kernel.walk(ops.Multiply)
     assert product.initial is product.output
+    assert product.wanted_rows and product.wanted_columns
     assert all(isinstance(factor[0].producer, ir.If) for factor in (product.left, product.right))
 
 

@@ -257,3 +257,31 @@ def test_a_kernel_that_is_cut_into_functions(monkeypatch):
     assert_array_equal(out, want)
     with pytest.raises(LaunchError, match="too many steps"):
         long_winded[(1,)](v, out, 4, 64, debug=True)
+
+
+@tegula.jit(do_not_specialize=["rows", "cols"])
+def partly_seen(a, b, out, sums, rows, cols, SUMS: tl.constexpr, N: tl.constexpr):
+    i = tl.arange(0, N)
+    at = i[:, None] * N + i[None, :]
+    acc = tl.zeros((N, N), tl.float32)
+    for step in range(3):
+        acc += tl.dot(tl.load(a + at), tl.load(b + at), input_precision="ieee")
+        if SUMS == "growing":
+            tl.store(sums + at, acc, i[:, None] < rows * step)
+    if SUMS == "rows":
+        tl.store(sums + i, tl.sum(acc, 1), i < rows + 9)
+    tl.store(out + at, tl.trans(acc), (i[None, :] < rows) & (i[:, None] < cols))
+
+
+@pytest.mark.parametrize("kind", ["none", "rows", "growing"])
+def test_a_product_is_left_out_only_where_nothing_sees_it(kind):
+    a, b = whole_numbers(2, 64, 64)
+    for rows, cols in (1, 64), (13, 17), (64, 1), (0, 0):
+        out, sums, want = *np.zeros((2, 64, 64), np.float32), np.zeros((64, 64))
+        partly_seen[(1,)](a, b, out, sums, rows, cols, kind, 64)
+        want[:cols, :rows] = (3 * a @ b).T[:cols, :rows]
+        assert_array_equal(out, want)
+        if kind == "rows":
+            assert_array_equal(sums[0, : rows + 9], (3 * a @ b).sum(1)[: rows + 9])
+        if kind == "growing":
+            assert_array_equal(sums[: 2 * rows], (3 * a @ b)[: 2 * rows])

@@ -84,12 +84,14 @@ def _divide(f: Function, dtype: ir.DType, left: Operand, right: Operand) -> Oper
 def _divide_as_floats(f: Function, dtype: ir.DType, left: Operand, right: Operand, is_uniform: bool) -> Operand:
     """There is no vector division of integers, but a wide enough float's quotient truncates to the right one."""
     floats, sign = with_element(left.type, "double" if dtype.bits == 32 else "float"), "s" if dtype.is_signed else "u"
-    dividend, divisor = (f.cast(f"{sign}itofp", side, floats) for side in (left, right))
+    dividend = f.cast(f"{sign}itofp", left, floats)
     if is_uniform and dtype.bits == 32:
         # The reciprocal leaves the loop. Made a little too large, it never rounds a whole quotient down.
-        quotient = f.binary("fmul", dividend, f.binary("fdiv", constant(floats, 1 + 2**-44), divisor))
+        divisor = f.cast(f"{sign}itofp", f.extract(right, 0), "double")
+        reciprocal = f.binary("fdiv", constant("double", 1 + 2**-44), divisor)
+        quotient = f.binary("fmul", dividend, f.splat(reciprocal, lanes_of(floats)))
     else:
-        quotient = f.binary("fdiv", dividend, divisor)
+        quotient = f.binary("fdiv", dividend, f.cast(f"{sign}itofp", right, floats))
     return _frozen(f, f.cast(f"fpto{sign}i", quotient, left.type))
 
 

@@ -153,6 +153,10 @@ class ProgramEmitter:
         if value and isinstance(op, ops.StoreVector) and op.bypass:
             memory.store_around_caches(self.f, self.processor, self[op.pointer], value)
             return value
+        if isinstance(op, ops.StoreVector) and not op.mask and isinstance(op.value.producer, ir.Select):
+            # Or LLVM turns a choice between new and old contents into a masked store, which is slow on AMD.
+            self.f.do(f"store volatile {value}, {self[op.pointer]}, align 1")
+            return self[op.value]
         return memory.access_vector(self.f, self.processor, type, self[op.pointer], self.optional(op.mask), value)
 
     def access_lanes(self, op: ops.LoadLanes | ops.StoreLanes) -> Operand:
@@ -173,6 +177,8 @@ class ProgramEmitter:
             result=self[op.output],
             scratch=self[op.scratch],
             row_scale=self.optional(op.row_scale),
+            wanted_rows=self.optional(op.wanted_rows),
+            wanted_columns=self.optional(op.wanted_columns),
         )
 
     def report(self, op: ops.Report) -> None:

@@ -132,6 +132,8 @@ class Multiply(Op):
     scratch: Value
     initial: Value | None = None
     row_scale: Value | None = None
+    wanted_rows: Value | None = None  # What lies past these counts may be left out of the product.
+    wanted_columns: Value | None = None
 
 
 @op("cpu.call", elementwise=True)

@@ -1,4 +1,4 @@
-"""Finds how many leading rows, or columns, of a tile can ever be seen: those that the masks of its stores let through."""
+"""Finds how many leading rows or columns of a tile can ever be seen: those that its stores' masks let through."""
 
 from __future__ import annotations
 

@@ -9,6 +9,7 @@ from tegula import ir
 from tegula.backends.cpu.dot import Factor, plan_dot
 from tegula.backends.cpu.loops.code import State
 from tegula.backends.cpu.loops.ops import Multiply
+from tegula.backends.cpu.lowering.demand import wanted_lines
 from tegula.backends.cpu.lowering.prefetching import predict_move
 from tegula.backends.cpu.lowering.ranges import Ranges
 from tegula.backends.cpu.lowering.tiles import Tiles
@@ -72,7 +73,7 @@ def multiply(
         batch=batch[0] if batch else 1,
     )
     row_scale = find_rows(op.row_scale).pointer if isinstance(op, ScaledDot) and op.row_scale else None
+    wanted = [wanted_lines(tiles, op.result, len(batch) + axis) for axis in (0, 1)]
     scratch = code.reserve(ir.u8, plan.scratch_size)
-    code.append(
-        Multiply(plan, matrices[0], matrices[1], (rows * depth, depth * columns), output, scratch, initial, row_scale)
-    )
+    strides = (rows * depth, depth * columns)
+    code.append(Multiply(plan, matrices[0], matrices[1], strides, output, scratch, initial, row_scale, *wanted))

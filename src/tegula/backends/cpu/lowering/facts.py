@@ -8,6 +8,7 @@ from tegula.ir import Value
 from tegula.passes.access import AccessAnalysis, Atom, Index, Leaf
 
 MOST_RECOMPUTED = 128  # Ops behind one free tile. The limit keeps code linear in the kernel's length.
+MOST_PER_ROW = 12
 
 
 def atoms_of(index: Index) -> list[Atom]:
@@ -66,6 +67,8 @@ class Facts:
         return isinstance(pointer.element, ir.PointerType) and pointer.element.space != "global"
 
     def _find_recipe(self, op: ir.Op) -> frozenset[ir.Op] | None:
+        if isinstance(op, ir.Broadcast) and op.source.shape[-1] < op.shape[-1]:
+            self._keep_if_costly(op.source)
         if isinstance(op, ir.Splat | ir.Broadcast):
             return self._recipes.get(op.source, frozenset()) | {op}
         is_lanewise = op.pure and (op.elementwise or isinstance(op, ir.Arange | ir.Join))
@@ -77,12 +80,29 @@ class Facts:
         recipe = frozenset((op,)).union(*(self._recipes[operand] for operand in operands))
         return recipe if len(recipe) <= MOST_RECOMPUTED else None
 
+    def _keep_if_costly(self, column: Value) -> None:
+        """A column would be recomputed for each row in scalar code. Past a few ops, a buffer is cheaper."""
+        steps = [op for op in self._recipes.get(column, ()) if not isinstance(op, VIEWS)]
+        divisions = sum(isinstance(op, ir.Binary) and op.kind in ("div", "rem") for op in steps)
+        if len(steps) + 3 * divisions > MOST_PER_ROW:
+            while isinstance(view := column.producer, VIEWS) and self._recipes.pop(column, None):
+                column = view.source
+            self._recipes.pop(column, None)
+
     def division_of(self, atom: Atom) -> ir.Binary | None:
         """The `//` or `%` of a free tile by one number, if that is what the atom is."""
         op = atom.value.producer if isinstance(atom, Leaf) and self.is_free(atom.value) else None
         if isinstance(op, ir.Binary) and op.kind in ("div", "rem") and not self.access.varying(op.right):
             return op
         return None
+
+    def has_several_runs(self, access: ir.Load | ir.Store) -> bool:
+        """Whether an access seems to wrap, or to have a lower bound, along its rows."""
+        last = len(access.pointer.shape) - 1
+        terms = self.access.address(access.pointer).offset.along(last).terms
+        strides = (excess.stride(last) for _, excess in self.access.conditions(access.mask) if excess)
+        wraps = any(self.division_of(atom) for term in terms for atom in term.atoms)
+        return wraps or any(stride and (stride.constant or 0) < 0 for stride in strides)
 
     def jumps(self, pointer: Value) -> bool:
         """Whether a pointer tile is put together from a remainder and from more than the same few places."""

@@ -25,7 +25,7 @@ class Ramp(NamedTuple):
 
 
 class Shortcut(NamedTuple):
-    """Where `condition` holds, which is unless an offset wraps, the lanes are the elements from `first` on."""
+    """Where `condition` holds, which is unless an offset wraps, the lanes are a ramp of step 1 from `first`."""
 
     condition: Value
     first: Value
@@ -256,7 +256,7 @@ class LaneArithmetic:
             return Ramp(code.offset(start, wide.start), code.binary("add", step, wide.step))
         if isinstance(pointer, Value):
             shortcut = None
-            if isinstance(offset, Ramp) and constant_step(offset) == 1 and not self.run:
+            if isinstance(offset, Ramp) and constant_step(offset) == 1:
                 shortcut = Shortcut(self.stays_in_range(offset), code.offset(pointer, offset.start))
             return Scattered(pointer, self.vector(offset), shortcut)
         base, offsets, _ = self.scatter(pointer)

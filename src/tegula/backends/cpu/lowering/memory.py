@@ -126,9 +126,9 @@ def divert(lanes: LaneArithmetic, condition: Value, pointer: Lanes, row: Value) 
     if isinstance(pointer, Scattered):
         counting = code.numbers(range(lanes.width), pointer.offsets.dtype)
         offsets = code.select(lanes.vector(condition), counting, pointer.offsets)
-        here, shortcut = code.offset(row, lanes.column), pointer.shortcut
-        shortcut = shortcut and shortcut._replace(first=code.select(condition, here, shortcut.first))
-        return Scattered(code.select(condition, here, pointer.base), offsets, shortcut)
+        if shortcut := pointer.shortcut:
+            shortcut = shortcut._replace(first=code.select(condition, code.offset(row, lanes.origin), shortcut.first))
+        return Scattered(code.select(condition, code.offset(row, lanes.column), pointer.base), offsets, shortcut)
     start, step = pointer if isinstance(pointer, Ramp) else (pointer, code.number(0))
     return Ramp(
         code.select(condition, code.offset(row, lanes.origin), start), code.select(condition, code.number(1), step)

@@ -29,7 +29,7 @@ from tegula.backends.cpu.lowering.tiles import Mask, Padding, Tiles
 from tegula.ir import Value, i1
 
 NARROWEST_ACCESS = 4  # Rows that are shorter share a vector, and are gathered.
-SHORT_ROW = 8  # Vectors.
+SHORT_ROW = 16  # Vectors.
 
 
 class Detour(NamedTuple):
@@ -42,7 +42,7 @@ class Detour(NamedTuple):
 
 def _unrolling(op_count: int) -> int:
     """How many registers wide a vector may be. More of them hide latency, until they no longer fit."""
-    return 4 if op_count <= 12 else 2 if op_count <= 100 else 1
+    return 4 if op_count <= 16 else 2 if op_count <= 100 else 1
 
 
 class Nest:
@@ -106,10 +106,11 @@ class Nest:
     # A whole tile
 
     def _test_whole(self) -> tuple[Value, dict[Value, Box]]:
-        """Short rows cannot afford tests of their own, so a tile of them is first tested as one."""
+        """Rows that are short or take turns cannot afford tests of their own, so their tile is first tested as one."""
         code, space, ranges = self.code, self.space, Ranges(self.tiles)
-        is_short = self.width <= 1 << self.row_bits <= SHORT_ROW * self.width
-        if not self.tests_whole or not self.accesses or not is_short or space.row_count == 1:
+        is_short = space.row_count > 1 and space.row_length <= SHORT_ROW * self.width
+        pays = is_short or any(map(self.tiles.facts.has_several_runs, self.accesses))
+        if not self.tests_whole or not self.accesses or not pays or 1 << self.row_bits < self.width:
             return code.constant(0, i1), {}
         boxes = {}
         for op in self.accesses:

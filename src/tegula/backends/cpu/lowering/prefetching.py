@@ -43,6 +43,10 @@ class Stream(NamedTuple):
     distance: Value
 
 
+def _is_one_run(tiles: Tiles, nest: Stage) -> bool:
+    return not any(tiles.facts.jumps(op.pointer) for op in nest.ops if isinstance(op, ir.Load | ir.Store))
+
+
 def plan_prefetches(tiles: Tiles, stages: Sequence[Stage], *, is_whole: bool) -> dict[Stage, list[Wish]]:
     """For the stages of one block, which `is_whole` if it is in no loop."""
     facts = tiles.facts
@@ -56,7 +60,7 @@ def plan_prefetches(tiles: Tiles, stages: Sequence[Stage], *, is_whole: bool) ->
     ):
         return {}  # Its streams never pause, so the hardware does better.
     busiest: dict[int, Stage] = {}
-    for nest in sorted(nests, key=lambda nest: len(nest.ops)):
+    for nest in sorted(nests, key=lambda nest: len(nest.ops) * _is_one_run(tiles, nest)):
         busiest[len(in_order(nest.shape))] = nest
     wishes: defaultdict[Stage, list[Wish]] = defaultdict(list)
     for nest in nests:
