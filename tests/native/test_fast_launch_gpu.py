@@ -1,14 +1,21 @@
-"""The native launcher's way to the CUDA driver: against a mock of its two functions, and on a GPU."""
+"""The native launcher's way to the CUDA driver: against a mock of it, and on a GPU."""
 
 import ctypes
+import hashlib
 
 import pytest
 
 import tegula
 import tegula.language as tl
-from tegula.backends.cuda.host.gpu import LaunchConfig
+from benchmarks.kernels import products
+from tegula.backends.cuda.host import driver
+from tegula.backends.cuda.host.gpu import GpuExecutable, LaunchConfig, gpu_backend
 from tegula.errors import LaunchError
-from tegula.runtime.fast_launch.gpu import GpuLaunch, enqueue_address
+from tegula.runtime.arrays import HOST, region
+from tegula.runtime.fast_launch.builtin import make_launcher
+from tegula.runtime.fast_launch.gpu import GpuLaunch, end_on_gpu, enqueue_address
+from tegula.runtime.fast_launch.recipes import RecipeWriter
+from tegula.runtime.specialization import Launch, specialize
 from tests.native.test_fast_launch import count_slow_launches, make_scale
 from tests.targets import has_gpu
 
@@ -35,10 +42,9 @@ def enqueue(grid, arguments, maps=b"", spans=(), context=CONTEXT, cluster=1, res
 
     functions = [ctypes.cast(function, ctypes.c_void_p) for function in (get_context, launch)]
     config = LaunchConfig((0, 0, 0), (128, 1, 1), 512)
-    state = GpuLaunch(
-        config, 5, CONTEXT, *functions, len(arguments), len(maps) // 128, len(spans) // 4, cluster, resident
-    )
-    slots = [*arguments, STREAM, ctypes.cast(maps, ctypes.c_void_p).value, *spans]
+    counts = count - len(maps) // 128, len(arguments) + 3, len(maps) // 128, len(spans) // 4
+    state = GpuLaunch(config, 5, CONTEXT, *functions, *counts, cluster, resident)
+    slots = [*arguments, *grid, STREAM, ctypes.cast(maps, ctypes.c_void_p).value, *spans]
     call = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int] * 3)(enqueue_address())
     status = call(ctypes.addressof(state), (ctypes.c_int64 * len(slots))(*slots), *grid)
     assert bool(status) != bool(asked)
@@ -106,3 +112,84 @@ def test_each_launch_gets_its_own_tensor_maps_and_variant():
         assert c.equal(a.float() @ b.float())
         kept += a, b
     assert not slow
+
+
+class MockDriver:
+    """Answers a load's questions, and records each launch: its blocks, its stream and its parameters' bytes."""
+
+    ANSWERS = {"cuCtxGetDevice": 0, "cuCtxGetCurrent": CONTEXT}  # noqa: RUF012
+
+    def __init__(self):
+        self.launches, self.sizes = [], {}
+        pointer = ctypes.c_void_p
+        self.native = {
+            "cuCtxGetCurrent": ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(pointer))(self.get_context),
+            "cuLaunchKernelEx": ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(LaunchConfig), *[pointer] * 3)(
+                lambda config, function, parameters, _: self.record(
+                    function, config[0].grid, config[0].stream, parameters
+                )
+            ),
+            "cuLaunchKernel": lambda function, *rest: self.record(function, rest[:3], rest[7], rest[8]),
+        }
+
+    def get_context(self, answer):
+        answer[0] = CONTEXT
+        return 0
+
+    def record(self, function, blocks, stream, parameters):
+        addresses = ctypes.cast(parameters, ctypes.POINTER(ctypes.c_void_p))
+        values = [ctypes.string_at(addresses[number], size) for number, size in enumerate(self.sizes[function])]
+        self.launches.append((function, tuple(blocks), stream, values))
+        return 0
+
+    def install(self, monkeypatch):
+        def function(executable):
+            sizes = [4 if kind.endswith("32") else 8 for kind in executable.parameter_types]
+            self.sizes[id(executable)] = sizes + [128] * len(executable.entry.tensor_maps)
+            return id(executable)
+
+        monkeypatch.setattr(driver, "function", self.native.__getitem__)
+        monkeypatch.setattr(driver, "ask", lambda name, *_, **__: self.ANSWERS.get(name, 4096))
+        monkeypatch.setattr(driver, "attribute", lambda *_: 3)
+        monkeypatch.setattr(GpuExecutable, "function", function)
+        monkeypatch.setattr(GpuExecutable, "origin", lambda _: 4096)
+        monkeypatch.setattr(
+            GpuExecutable, "encode", lambda _, tensor: hashlib.shake_128(repr(tensor).encode()).digest(128)
+        )
+
+
+def test_recipes_ask_of_the_driver_what_the_python_path_asks(monkeypatch):
+    import torch
+
+    monkeypatch.setenv("TEGULA_PTXAS", "driver")
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: STREAM, raising=False)
+    mock, kernel, recipes, constants = MockDriver(), products.matmul, [], {"BM": 64, "BN": 64, "BK": 64}
+    mock.install(monkeypatch)
+    fast = make_launcher(recipes, lambda *_, **__: "slow")
+
+    def problem(side, stride):
+        tensors = [torch.zeros(side, side, dtype=torch.float16) for _ in range(3)]
+        return ((side // 64) ** 2, 1, 1), [*tensors, side, side, side, stride, 1, side, 1]
+
+    with tegula.target(gpu_backend(90)):
+        compiled = kernel.warmup(*problem(128, 128)[1], grid=(1,), **constants)
+    executable = compiled.backend.load(compiled.artifact)
+    assert executable.entry.tensor_maps and executable.entry.conditions
+    for side, stride, is_new in [
+        (128, 128, True),
+        (256, 256, False),
+        (128, -16, True),
+        (192, -32, False),
+        (64, 64, False),
+    ]:
+        (grid, arguments), launch = problem(side, stride), Launch()
+        specialize("", kernel.params, [*arguments, *constants.values()], launch)
+        executable.launch(grid, launch.values, STREAM, [region(*array, True) for array in launch.arrays])
+        if is_new:
+            assert fast(grid, *arguments, **constants) == "slow"
+            writer = RecipeWriter(arguments, constants, HOST)
+            writer.add_arguments(kernel.params)
+            recipes.append(end_on_gpu(writer, executable, grid, 0, compiled))
+        assert fast(lambda _, grid=grid: grid, *arguments, **constants) is compiled
+        assert mock.launches[-1] == mock.launches[-2]
+    assert len(mock.launches) == 10 and len({launch[0] for launch in mock.launches}) == 2

@@ -238,11 +238,12 @@ class CompiledKernel:
             device = driver.current_device() if is_gpu else arrays.HOST
         elif (device := targets.common_device(self.name, launch.devices, launch.arrays)) != arrays.HOST and not is_gpu:
             raise LaunchError(f"{self.name} is compiled for '{self.backend_name}', but its arguments are on a GPU")
-        self.launch(as_grid(self.name, grid), launch, device, values, stream)
+        grid = as_grid(self.name, grid)
+        self.launch(grid, launch, device, values, stream)
         if stream is None and self._launcher.wants_lesson():
             parameters = equivalent_parameters(arguments, values, launch)
             if parameters is not None:
-                self._launcher.learn(parameters, values, {}, self, device, setting_guards())
+                self._launcher.learn(parameters, values, {}, self, grid, device, setting_guards())
 
 
 def _text_if_readable(stage: str, content: bytes) -> str | bytes:

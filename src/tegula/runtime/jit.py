@@ -182,9 +182,10 @@ class JITFunction(TileFunction, KernelInterface[T]):
             return kernel
         if callable(grid):
             grid = grid(dict(zip(self.arg_names, values), **keywords))
-        kernel.launch(as_grid(self.__name__, grid), launch, device, values)
+        grid = as_grid(self.__name__, grid)
+        kernel.launch(grid, launch, device, values)
         if not self.pre_run_hooks and getattr(self.run, "__func__", None) is _RUN and self._fast.wants_lesson():
-            self._fast.learn(self.params, args, kwargs, kernel, device, self._guards)
+            self._fast.learn(self.params, args, kwargs, kernel, grid, device, self._guards)
         return kernel
 
     def _options(self, keywords: dict[str, Any]) -> Options:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tegula.backends.base import Grid
     from tegula.runtime.compiled import CompiledKernel
     from tegula.runtime.dependencies import Binding
     from tegula.runtime.parameters import KernelParam
@@ -47,6 +48,7 @@ class FastLauncher:
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         kernel: CompiledKernel,
+        grid: Grid,
         device: int,
         guards: Iterable[Binding],
     ) -> None:
@@ -54,7 +56,7 @@ class FastLauncher:
         from tegula.runtime.fast_launch.builtin import make_launcher
         from tegula.runtime.fast_launch.lessons import write_recipe
 
-        recipe = write_recipe(parameters, args, kwargs, kernel, device, guards)
+        recipe = write_recipe(parameters, args, kwargs, kernel, grid, device, guards)
         has_room = len(self._recipes) < MOST_RECIPES
         self._patience = self._countdown = 1 if recipe and has_room else min(2 * self._patience, LONGEST_PATIENCE)
         if recipe:

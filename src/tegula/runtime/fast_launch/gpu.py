@@ -1,7 +1,7 @@
 """How a recipe ends on a GPU: with the caller's stream, the tensor maps, and one call to the driver.
 
-After the kernel's arguments, the slots hold the stream, the address of the encoded tensor maps, and the start and size
-of both storages of each pair that must not overlap.
+The slots hold the kernel's arguments, any origin, and the grid, which is a parameter of some kernels. Then come the
+stream, the address of the encoded tensor maps, and the start and size of both storages of each pair that must be apart.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from ctypes import c_int32, c_int64, c_void_p
 from functools import cache
 from typing import Any
 
+from tegula.backends.base import Grid
 from tegula.backends.cuda.host import driver, tensor_maps
 from tegula.backends.cuda.host.gpu import GpuExecutable, LaunchConfig
 from tegula.backends.cuda.host.launching import GRID_LIMITS
@@ -33,11 +34,12 @@ class GpuLaunch(ctypes.Structure):
         ("context", c_void_p),
         ("get_context", c_void_p),
         ("launch", c_void_p),
-        ("argument_count", c_int64),
+        ("parameter_count", c_int64),  # Besides the tensor maps.
+        ("stream_slot", c_int64),
         ("map_count", c_int64),
         ("pair_count", c_int64),
         ("cluster", c_int32),
-        ("resident", c_int32),  # If not 0, at most this many clusters share the grid, which is passed as parameters.
+        ("resident", c_int32),  # If not 0, at most this many clusters share the grid.
     )
 
 
@@ -64,7 +66,7 @@ def gpu_module() -> Module:
     state, context = Fields(f, GpuLaunch, f["state"]), f.alloca(8)
     f.return_if(f.compare("ne", f.call("i32", state["get_context"], context), 0), _REFUSED)
     f.return_if(f.compare("ne", f.load("ptr", context), state["context"]), _REFUSED)
-    extras = f.offset(f["slots"], state["argument_count"], "i64")
+    extras = f.offset(f["slots"], state["stream_slot"], "i64")
     _refuse_overlaps(f, f.offset(extras, 16), state["pair_count"])
 
     x, y, z, cluster, resident = (
@@ -78,15 +80,13 @@ def gpu_module() -> Module:
     config = Fields(f, LaunchConfig, f.alloca(ctypes.sizeof(LaunchConfig)))
     f.store(f.load(f"<{ctypes.sizeof(LaunchConfig) // 8} x i64>", state.address("config")), config.pointer)
     config["stream"] = f.load("ptr", extras)
-    sides, one = f.alloca(24), constant("i64", 1)
+    one = constant("i64", 1)
     blocks = [f.select(is_resident, *pair) for pair in zip((f.intrinsic("umin", total, resident), one, one), (x, y, z))]
-    for axis, (side, count) in enumerate(zip((x, y, z), (f.multiply(blocks[0], cluster), *blocks[1:]))):
-        f.store(side, f.offset(sides, 8 * axis))
+    for axis, count in enumerate((f.multiply(blocks[0], cluster), *blocks[1:])):
         f.store(f.cast("trunc", count, "i32"), f.offset(config.address("grid"), 4 * axis))
 
     pointers = f.alloca(8 * 2 * MOST_SLOTS)
-    end = _point_at(f, pointers, f["slots"], state["argument_count"], 8)
-    end = _point_at(f, end, sides, f.select(is_resident, constant("i64", 3), 0), 8)
+    end = _point_at(f, pointers, f["slots"], state["parameter_count"], 8)
     _point_at(f, end, f.load("ptr", f.offset(extras, 8)), state["map_count"], tensor_maps.BYTES)
     f.ret(f.call("i32", state["launch"], config.pointer, state["function"], pointers, NULL))
     return module
@@ -117,7 +117,7 @@ class _PreparedMaps(dict[bytes, bytes | None]):
 def _look_up_maps(writer: RecipeWriter, executable: GpuExecutable) -> int:
     """The register that gets the encoded maps, or `None` if the code does not suit the arguments."""
     inputs = executable.inputs
-    if any(at >= len(writer.values) or isinstance(writer.values[at], float) for at in inputs):
+    if any(executable.parameter_types[at] in ("f32", "f64") for at in inputs):
         raise UnusualError
     key = writer.produce(Kind.SLOT_BYTES, first=struct.pack(f"{len(inputs)}q", *inputs), number=len(inputs))
     return writer.produce(Kind.LOOK_UP, key, first=_PreparedMaps(executable))
@@ -127,25 +127,27 @@ def _address(name: str) -> int | None:
     return ctypes.cast(driver.function(name), c_void_p).value
 
 
-def end_on_gpu(writer: RecipeWriter, executable: GpuExecutable, device: int, result: Any) -> tuple[int, Any]:
-    context = driver.current_context()
-    if executable.entry.grid and not executable.entry.resident:
-        raise UnusualError
+def end_on_gpu(
+    writer: RecipeWriter, executable: GpuExecutable, grid: Grid, device: int, result: Any
+) -> tuple[int, Any]:
+    entry, context = executable.entry, driver.current_context()
     if not writer.arrays or not context or driver.ask("cuCtxGetDevice") != device:
         raise UnusualError
-    if executable.entry.conditions or executable.entry.tensor_maps:
+    assert writer.slot_count == executable.argument_count
+    origin = [executable.origin()] if entry.origin else []
+    for address in origin:
+        writer.fill(Kind.INTEGER, writer.produce(Kind.CONSTANT, first=address))
+    writer.fill_grid()
+    stream_slot = writer.slot_count
+    if entry.conditions or entry.tensor_maps:
         maps = _look_up_maps(writer, executable)
-        if executable.prepare(writer.values) is None:
+        if executable.prepare([*writer.values, *origin, *grid]) is None:
             writer.step(Kind.IS, maps, first=None)
-            general = executable.general
+            writer.slot_count, general = executable.argument_count, executable.general
             assert isinstance(general, GpuExecutable)
-            return end_on_gpu(writer, general, device, result)
+            return end_on_gpu(writer, general, grid, device, result)
     else:
         maps = writer.produce(Kind.CONSTANT, first=b"")
-    if executable.entry.origin:
-        writer.fill(Kind.INTEGER, writer.produce(Kind.CONSTANT, first=executable.origin()))
-    entry, argument_count = executable.entry, writer.slot_count
-    assert argument_count + 3 * bool(entry.resident) == len(executable.parameter_types)
     if entry.scratch or not all(position in writer.arrays for pair in entry.disjoint for position in pair):
         raise UnusualError
 
@@ -166,7 +168,8 @@ def end_on_gpu(writer: RecipeWriter, executable: GpuExecutable, device: int, res
         context=context,
         get_context=_address("cuCtxGetCurrent"),
         launch=_address("cuLaunchKernelEx"),
-        argument_count=argument_count,
+        parameter_count=len(executable.parameter_types),
+        stream_slot=stream_slot,
         map_count=len(entry.tensor_maps),
         pair_count=len(entry.disjoint),
         cluster=entry.cluster,

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from tegula import settings
+from tegula.backends.base import Grid
 from tegula.backends.native import NativeExecutable, PrintSite, threads
 from tegula.runtime import knobs, targets
 from tegula.runtime.arrays import HOST
@@ -25,6 +26,7 @@ def write_recipe(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     kernel: CompiledKernel,
+    grid: Grid,
     device: int,
     guards: Iterable[Binding],
 ) -> tuple[int, Any] | None:
@@ -38,7 +40,7 @@ def write_recipe(
             from tegula.runtime.fast_launch.gpu import end_on_gpu
 
             if type(executable) is GpuExecutable and not settings.check():
-                return end_on_gpu(_begin(parameters, args, kwargs, device, guards), executable, device, kernel)
+                return end_on_gpu(_begin(parameters, args, kwargs, device, guards), executable, grid, device, kernel)
         elif isinstance(executable, NativeExecutable) and type(executable).launch is NativeExecutable.launch:
             return _end_on_host(_begin(parameters, args, kwargs, device, guards), executable, kernel)
     return None
@@ -67,4 +69,5 @@ def _end_on_host(writer: RecipeWriter, executable: NativeExecutable, kernel: Com
     for namespace in (settings.RAW_ENVIRONMENT, threads.APPLIED):
         writer.watch(namespace, threads.SETTING, threads.APPLIED[threads.SETTING])
     writer.step(Kind.NOW_AND_THEN, first=threads.refresh, number=REFRESH_NANOSECONDS)
+    writer.fill_grid()
     return writer.finish(threads.run_address(), ctypes.addressof(executable.program), executable.finish, kernel)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from tegula.backends.native import system
 from tegula.backends.native.records import Fields
-from tegula.backends.native.text import NULL, Function, Module, Operand, constant, zero
+from tegula.backends.native.text import NULL, Function, Module, Operand, constant
 from tegula.runtime.fast_launch.steps import MOST_REGISTERS, MOST_SLOTS, Kind, Recipe, Step
 from tegula.runtime.grid import AXIS_LIMIT, PROGRAM_LIMIT
 
@@ -160,6 +160,16 @@ class _StepEmitter:
         f.call("void", "PyBuffer_Release", view)
         self._fill_within_limits(address)
 
+    def grid(self) -> None:
+        f = self.f
+        with f.when(f.compare("ne", f.call("i32", "PyCallable_Check", self.source), 0)):
+            result = f.call("ptr", "call_grid", f["recipe"], self.source, f.offset(f["registers"], 8))
+            f.store(result, self.source_address)
+            _drop(f, self.source)
+            self._require(f.compare("ne", result, NULL))
+        sides = f.offset(f["slots"], self.step["number"], "i64")
+        self._require(f.call("i1", "read_grid", f.load("ptr", self.source_address), sides))
+
     def now_and_then(self) -> None:
         f, step = self.f, self.step
         now = system.nanoseconds(f)
@@ -211,14 +221,14 @@ def _define_read_grid(module: Module) -> None:
     f.return_if(f.compare("eq", f.call("i32", "PySequence_Check", f["grid"]), 0), _FALSE)
     rank = f.call("i64", "PyObject_Size", f["grid"])
     f.return_if(f.compare("ugt", f.add(rank, -1), 2), _FALSE)
-    f.store(constant("<4 x i32>", 1), f["sides"])
+    f.store(constant("<3 x i64>", 1), f["sides"])
     with f.loop(0, rank, carried=[constant("double", 1)]) as loop:
         item = f.call("ptr", "PySequence_GetItem", f["grid"], loop.index)
         f.return_if(f.compare("eq", item, NULL), _FALSE)
         side = f.call("i64", "PyLong_AsLongLong", item)
         _drop(f, item)
         f.return_if(f.compare("uge", f.add(side, -1), AXIS_LIMIT), _FALSE)
-        f.store(f.cast("trunc", side, "i32"), f.offset(f["sides"], loop.index, "i32"))
+        f.store(side, f.offset(f["sides"], loop.index, "i64"))
         loop.next = [f.binary("fmul", loop.carried[0], f.cast("sitofp", side, "double"))]
     f.ret(f.compare("ole", loop.results[0], PROGRAM_LIMIT))
 
@@ -235,12 +245,11 @@ def _define_forgive(module: Module) -> None:
 
 def _define_run_recipe(module: Module) -> None:
     """Launch with the slots filled. Give the result, or null after an error, or `None` if nothing was launched."""
-    f = module.function("run_recipe", "ptr", dict.fromkeys(("recipe", "grid", "slots", "none"), "ptr"), internal=True)
-    recipe, sides = Fields(f, Recipe, f["recipe"]), f.alloca(16)
-    with f.leaving_if(f.invert(f.call("i1", "read_grid", f["grid"], sides))):
-        f.ret(f.select(f.call("i1", "forgive"), f["none"], NULL))
+    f = module.function("run_recipe", "ptr", dict.fromkeys(("recipe", "slots", "none"), "ptr"), internal=True)
+    recipe = Fields(f, Recipe, f["recipe"])
+    sides = f.offset(f["slots"], recipe["grid_slot"], "i64")
     thread = f.call("ptr", "PyEval_SaveThread")
-    grid = [f.load("i32", f.offset(sides, 4 * axis)) for axis in range(3)]
+    grid = [f.cast("trunc", f.load("i64", f.offset(sides, 8 * axis)), "i32") for axis in range(3)]
     status = f.call("i32", recipe["entry"], recipe["state"], f["slots"], *grid)
     f.call("void", "PyEval_RestoreThread", thread)
     with f.when(f.compare("ne", status, 0)):
@@ -257,70 +266,72 @@ def _define_run_recipe(module: Module) -> None:
     f.ret(_keep(f, recipe["result"]))
 
 
-def _define_launch(module: Module) -> None:
-    f = module.function("launch", "ptr", {"self": "ptr", "arguments": "ptr", "count": "i64", "keywords": "ptr"})
-    none = module.external("_Py_NoneStruct")
-    recipes, slow = (f.call("ptr", "PyTuple_GetItem", f["self"], _i64(index)) for index in range(2))
-    (keyword_count,) = f.choose(
-        f.compare("eq", f["keywords"], NULL),
-        lambda: [zero("i64")],
-        lambda: [f.call("i64", "PyTuple_Size", f["keywords"])],
-    )
-    total = f.add(f["count"], keyword_count)
-    registers, slots, in_use = f.alloca(8 * MOST_REGISTERS), f.alloca(8 * MOST_SLOTS, 64), f.alloca(8)
-
-    def go_slowly(arguments: Operand) -> Operand:
-        return f.call("ptr", "PyObject_Vectorcall", slow, arguments, f["count"], f["keywords"])
+def _define_try_recipes(module: Module) -> None:
+    """Like `run_recipe`, for the first recipe that the call matches. `registers` starts with its `total` arguments."""
+    parameters = {
+        "recipes": "ptr",
+        "registers": "ptr",
+        "count": "i64",
+        "total": "i64",
+        "keywords": "ptr",
+        "none": "ptr",
+    }
+    f = module.function("try_recipes", "ptr", parameters, internal=True)
+    registers, none, slots, in_use = f["registers"], f["none"], f.alloca(8 * MOST_SLOTS, 64), f.alloca(8)
 
     def release(entry: Operand) -> None:
-        with f.loop(total, f.load("i64", in_use)) as produced:
+        with f.loop(f["total"], f.load("i64", in_use)) as produced:
             _drop(f, f.load("ptr", f.offset(registers, produced.index, "ptr")))
         _drop(f, entry)
 
-    def launch_matched(recipe: Operand) -> Operand:
-        given = f.load("ptr", registers)
-        (grid,) = f.choose(
-            f.compare("eq", f.call("i32", "PyCallable_Check", given), 0),
-            lambda: [_keep(f, given)],
-            lambda: [f.call("ptr", "call_grid", recipe, given, f.offset(registers, 8))],
-        )
-
-        def run() -> list[Operand]:
-            result = f.call("ptr", "run_recipe", recipe, grid, slots, none)
-            f.store(grid, registers)  # So that the slow path does not call a grid function again.
-            return f.choose(f.compare("eq", result, none), lambda: [go_slowly(registers)], lambda: [result])
-
-        (result,) = f.choose(f.compare("eq", grid, NULL), lambda: [NULL], run)
-        _drop(f, grid)
-        return result
-
-    unmatched = f.new_label()
-    f.jump_if(f.compare("sgt", total, MOST_REGISTERS), unmatched)
-    f.call("ptr", "memcpy", registers, f["arguments"], f.multiply(total, 8))
     with f.loop(0, 1 << 62) as loop:
         # A step may let other threads change the list, so it is measured each time, and the entry is held.
-        f.jump_if(f.compare("sge", loop.index, f.call("i64", "PyList_Size", recipes)), unmatched)
-        entry = _keep(f, f.call("ptr", "PyList_GetItem", recipes, loop.index))
+        f.return_if(f.compare("sge", loop.index, f.call("i64", "PyList_Size", f["recipes"])), none)
+        entry = _keep(f, f.call("ptr", "PyList_GetItem", f["recipes"], loop.index))
         recipe = Fields(f, Recipe, f.call("ptr", "PyLong_AsVoidPtr", f.call("ptr", "PyTuple_GetItem", entry, _i64(0))))
-        f.store(total, in_use)
+        f.store(f["total"], in_use)
         (same_keywords,) = f.choose(
-            f.compare("eq", keyword_count, 0),
+            f.compare("eq", f["count"], f["total"]),
             lambda: [f.compare("eq", f.call("i64", "PyTuple_Size", recipe["keywords"]), 0)],
             lambda: [_are_equal(f, f["keywords"], recipe["keywords"])],
         )
-        same_shape = f.binary("and", same_keywords, f.compare("eq", recipe["positional_count"], f["count"]))
         with (
-            f.when(same_shape),
+            f.when(f.binary("and", same_keywords, f.compare("eq", recipe["positional_count"], f["count"]))),
             f.leaving_if(f.call("i1", "follow_steps", recipe.pointer, registers, in_use, slots, none)),
         ):
-            result = launch_matched(recipe.pointer)
+            result = f.call("ptr", "run_recipe", recipe.pointer, slots, none)
             release(entry)
             f.ret(result)
-        is_forgiven = f.call("i1", "forgive")
+        has_grid = f.compare("ne", f.load("ptr", registers), NULL)  # Or else a grid function has raised.
+        (goes_on,) = f.choose(has_grid, lambda: [f.call("i1", "forgive")], lambda: [_FALSE])
         release(entry)
-        f.return_if(f.invert(is_forgiven), NULL)
-    f.begin(f.jump(unmatched))
-    f.ret(go_slowly(f["arguments"]))
+        f.return_if(f.invert(goes_on), NULL)
+    f.end("unreachable")
+
+
+def _define_launch(module: Module) -> None:
+    f = module.function("launch", "ptr", {"self": "ptr", "arguments": "ptr", "count": "i64", "keywords": "ptr"})
+    none, count, keywords = module.external("_Py_NoneStruct"), f["count"], f["keywords"]
+    recipes, slow = (f.call("ptr", "PyTuple_GetItem", f["self"], _i64(index)) for index in range(2))
+    (total,) = f.choose(
+        f.compare("eq", keywords, NULL),
+        lambda: [count],
+        lambda: [f.add(count, f.call("i64", "PyTuple_Size", keywords))],
+    )
+    with f.leaving_if(f.binary("or", f.compare("eq", count, 0), f.compare("sgt", total, MOST_REGISTERS))):
+        f.ret(f.call("ptr", "PyObject_Vectorcall", slow, f["arguments"], count, keywords))
+
+    registers = f.alloca(8 * MOST_REGISTERS)
+    f.call("ptr", "memcpy", registers, f["arguments"], f.multiply(total, 8))
+    _keep(f, f.load("ptr", registers))  # A grid function's result replaces it, so that the function is called once.
+    outcome = f.call("ptr", "try_recipes", recipes, registers, count, total, keywords, none)
+    (result,) = f.choose(
+        f.compare("eq", outcome, none),
+        lambda: [f.call("ptr", "PyObject_Vectorcall", slow, registers, count, keywords)],
+        lambda: [outcome],
+    )
+    _drop(f, f.load("ptr", registers))
+    f.ret(result)
 
 
 def launcher_module() -> Module:
@@ -331,6 +342,7 @@ def launcher_module() -> Module:
         _define_read_grid,
         _define_forgive,
         _define_run_recipe,
+        _define_try_recipes,
         _define_launch,
     ):
         define(module)

@@ -48,6 +48,12 @@ class RecipeWriter:
         self.step(kind, source, number=self.slot_count, lowest=lowest, highest=highest, **fields)
         self.slot_count += 1
 
+    def fill_grid(self) -> None:
+        """This may call the user's function, so every test of the call's form comes before it."""
+        self._grid_slot = self.slot_count
+        self.step(Kind.GRID, number=self.slot_count)
+        self.slot_count += 3
+
     def watch(self, namespace: Mapping[Any, Any], key: Any, value: Any) -> None:
         if isinstance(namespace, ChainMap):
             first = namespace.maps[0]
@@ -198,6 +204,7 @@ class RecipeWriter:
             step_count=len(steps),
             names=self._names,
             template=self._template,
+            grid_slot=self._grid_slot,
             entry=entry,
             state=state,
             finish=finish,

@@ -35,8 +35,10 @@ class Kind(IntEnum):
     FLOAT = 14
     DOUBLE = 15
     BUFFER = 16  # The address of a buffer that can be had with `flags`.
+    # Fill three slots from `number` on with the grid. A grid function is called, and its result takes its register.
+    GRID = 17
     # Call `first` if it has not been called for `number` nanoseconds.
-    NOW_AND_THEN = 17
+    NOW_AND_THEN = 18
 
 
 class Step(ctypes.Structure):
@@ -65,6 +67,7 @@ class Recipe(ctypes.Structure):
         ("step_count", c_int64),
         ("names", py_object),  # Of all the arguments, for the dictionary that a grid function takes.
         ("template", py_object),  # That dictionary, with only the defaults filled in.
+        ("grid_slot", c_int64),
         ("entry", c_void_p),  # `i32 f(state, slots, i32 x, i32 y, i32 z)`, called without the GIL.
         ("state", c_void_p),
         ("finish", py_object),  # Takes a status other than 0 and the slots' address. `None`: nothing ran, go slowly.
