@@ -1,5 +1,6 @@
 """Compares a function on our operators with PyTorch's own in double precision, forward and backward."""
 
+import numpy as np
 import torch
 
 from tegula import ops
@@ -8,15 +9,15 @@ TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 4e-3, to
 
 
 def draw(device, dtype, *shape):
-    generator = torch.Generator().manual_seed(sum(size * 7**axis for axis, size in enumerate(shape)))
-    return torch.randn(shape, generator=generator).to(device, dtype)
+    return torch.from_numpy(np.random.default_rng([0, *shape]).standard_normal(shape)).to(device, dtype)
 
 
 def results_and_gradients(function, inputs):
     inputs = [x.detach().requires_grad_() for x in inputs]
     results = function(*inputs)
     results = results if isinstance(results, tuple) else (results,)
-    pulls = [draw(y.device, torch.bfloat16, 1, *y.shape)[0].to(y.dtype) for y in results]
+    eighths = [np.random.default_rng(1).integers(-16, 17, y.shape) / 8 for y in results]
+    pulls = [torch.tensor(each, dtype=y.dtype).to(y.device) for each, y in zip(eighths, results)]
     return *results, *torch.autograd.grad(results, inputs, pulls)
 
 
