@@ -12,6 +12,8 @@ from tegula.backends.cpu.lowering.positions import axis_bits, bit_count
 from tegula.backends.cpu.lowering.sweep import Space, Sweep
 from tegula.ir import Value
 
+LONG_ROW = 32  # Vectors.
+
 
 def _identity(op: ir.Fold) -> float | None:
     """The number that changes nothing when it is combined with another."""
@@ -166,6 +168,50 @@ class RowReduction(Reduction):
                 self.space.tiles.scalars.update(zip(self.op.results, totals))
 
 
+class RowExtreme(RowReduction):
+    """The largest or smallest float of each row, in two instructions a vector where ignoring NaN takes x86 three.
+
+    A plain comparison skips NaN, but a lane that has seen nothing else keeps its first infinity. A second vector tells
+    that from a real infinity, which as an integer of the right sign is below every NaN.
+    """
+
+    def __init__(self, op: ir.Reduce, space: Space, width: int) -> None:
+        super().__init__(op, space, width)
+        self.dtype, self.is_max = op.sources[0].dtype, op.simple_kind == "max"
+        self.integers = ir.integer_type(self.dtype.bits, signed=self.is_max)
+        self.infinity = self.code.constant(-math.inf if self.is_max else math.inf, self.dtype)
+
+    def _empty(self, width: int) -> State:
+        highest = self.code.constant(self.integers.highest, self.integers)
+        return [self.code.spread_over(scalar, width) for scalar in (self.infinity, highest)]
+
+    def _absorb(self, state: State, values: Value) -> State:
+        code, (best, witness) = self.code, state
+        is_better = code.compare("gt" if self.is_max else "lt", values, best)
+        return [code.select(is_better, values, best), code.binary("min", witness, self._bits(values))]
+
+    def _bits(self, value: Value) -> Value:
+        return self.code.emit(ir.Bitcast(value, self.integers))
+
+    def _fold_lanes(self, sweep: Sweep, values: State, bits: range) -> State:
+        code, (best, witness) = self.code, values
+        infinity = code.spread_over(self.infinity, best.shape[0])
+        is_number = code.binary(
+            "or", code.compare("ne", best, infinity), code.compare("eq", witness, self._bits(infinity))
+        )
+        return super()._fold_lanes(sweep, [code.select(is_number, best, math.nan)], bits)
+
+    def step(self, sweep: Sweep, state: State) -> State:
+        return self._absorb(state, sweep.plain(self.op.sources[0]))
+
+    def skip(self, state: State, number: Value, count: Value) -> State | None:
+        return self._absorb(state, self.code.spread_over(number, self.width))
+
+    def narrow(self, sweep: Sweep, before: State, state: State) -> State:
+        folded = self._fold_lanes(sweep, state, range(bit_count(self.width), bit_count(state[0].type.count)))
+        return self._absorb(before, folded[0])
+
+
 class LaneScan(Fold):
     """A scan whose axis starts within a vector: a few shuffles, then the total of the vectors before."""
 
@@ -187,14 +233,19 @@ class LaneScan(Fold):
         values = [sweep.plain(source) for source in self.op.sources]
         done = 0  # The lane bits that are scanned so far.
         for bit in range(self.bits.start, min(self.bits.stop, sweep.lane_bits)):
-            # Each upper half of a group takes in the last lane of its lower half: 1 0 1 0, then 2 2 0 0, lanes back.
-            lower = [code.shuffle([value], [lane & ~(1 << bit) | done for lane in lanes]) for value in values]
+            # Each upper half of a group takes in the last lane of its lower half: . 0 . 2, then . . 1 1, and so on.
+            ends = [code.shuffle([value], [lane | done for lane in lanes]) for value in values]
+            others = [code.shuffle([end], [lane ^ 1 << bit for lane in lanes]) for end in ends]
             upper = [lane + (lane >> bit & 1) * self.width for lane in lanes]
-            values = [code.shuffle(pair, upper) for pair in zip(values, sweep.combine(combine, lower + values))]
+            values = [code.shuffle(pair, upper) for pair in zip(values, sweep.combine(combine, others + values))]
             done |= 1 << bit
         if self.across:
             # The next state does not wait for this vector's results, which keeps the chain between vectors short.
-            totals = [code.shuffle([value], [lane | done for lane in lanes]) for value in values]
+            # Where order does not matter, the two halves' ends give the total without another shuffle.
+            if self.identity is not None and done:
+                totals = sweep.combine(combine, others + ends)
+            else:
+                totals = [code.shuffle([value], [lane | done for lane in lanes]) for value in values]
             if self.identity is not None and not self.needs_every_lane:
                 values, state = (sweep.combine(combine, state + later) for later in (values, totals))
             else:
@@ -227,6 +278,10 @@ def plan_fold(op: ir.Fold, space: Space, width: int) -> Fold:
     bits = axis_bits(op.sources[0].shape, op.axis)
     if isinstance(op, ir.Reduce):
         is_along_rows = bits.start == 0 and bits.stop >= space.run_bits
+        is_extreme = op.simple_kind in ("min", "max") and op.sources[0].element is ir.f32
+        is_long = space.row_length >= LONG_ROW * space.tiles.native_width
+        if is_along_rows and is_extreme and is_long and space.tiles.processor.architecture == "x86_64":
+            return RowExtreme(op, space, width)
         return (RowReduction if is_along_rows else Reduction)(op, space, width)
     assert isinstance(op, ir.Scan) and not op.reverse
     return (LaneScan if bits.start < max(1, bit_count(width)) else RowScan)(op, space, width)
