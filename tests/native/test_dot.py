@@ -2,10 +2,14 @@
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16, float8_e5m2
 
+import tegula
+from benchmarks.kernels import products
 from tegula import ir
 from tegula.backends import native
 from tegula.backends.base import Region
+from tegula.backends.cpu.backend import CpuBackend
 from tegula.backends.cpu.dot import Factor
 from tegula.ir.evaluator.conversion import to_double
 from tests.native.emulation import QEMU, QemuExecutable, run_with_models
@@ -46,6 +50,27 @@ def test_products(seed, processor):
 def test_products_on_modelled_extensions(seed, processor):
     for case in cases(seed, LARGE, TYPES if processor == "avx512" else NARROW):
         check(case, processor, run_with_models)
+
+
+@on_x86
+@pytest.mark.parametrize(
+    ("dtype", "rows", "depth", "step", "order"),
+    [
+        (bfloat16, 64, 700, 64, "C"),
+        (bfloat16, 21, 256, 16, "F"),
+        (bfloat16, 64, 20, 32, "C"),
+        (float8_e5m2, 40, 400, 128, "F"),
+    ],
+)
+def test_a_loop_gathers_tiles_for_the_matrix_unit(dtype, rows, depth, step, order):
+    generator, out = np.random.default_rng(0), np.zeros((rows, 64), np.float32)
+    a, b = (generator.integers(-3, 4, shape).astype(dtype, order=order) for shape in ((rows, depth), (depth, 64)))
+    arguments = a, b, out, rows, 64, depth, *(stride // a.itemsize for stride in a.strides + b.strides)
+    with tegula.target(CpuBackend(native.named_processor("amx"))):
+        compiled = products.matmul.warmup(*arguments, BM=64, BN=64, BK=step, grid=(1,))
+    assert "is_last" in compiled.asm["llir"]
+    run_with_models(compiled.artifact, *arguments)
+    np.testing.assert_array_equal(out, a.astype(np.float32) @ b.astype(np.float32))
 
 
 @pytest.mark.skipif(not QEMU, reason="needs qemu-aarch64")

@@ -12,6 +12,7 @@ from tegula.backends.cpu.accumulators import shrink_accumulators
 from tegula.backends.cpu.buffers import place_in_arena
 from tegula.backends.cpu.emitter.arithmetic import has_instruction
 from tegula.backends.cpu.emitter.program import ProgramEmitter
+from tegula.backends.cpu.gathering import gather_dots
 from tegula.backends.cpu.hardware import cpu_hardware
 from tegula.backends.cpu.loops.arena import place_buffers
 from tegula.backends.cpu.loops.outlining import outline_parts
@@ -61,7 +62,10 @@ class CpuBackend(Backend):
     def emit(self, kernel: ir.Kernel, options: Options) -> tuple[ProgramEmitter, int]:
         """The kernel as an LLVM module, and the size of the arena that it needs."""
         lower = partial(lower_to_loops, processor=self.processor, cache_bytes=self.cache_bytes)
-        run_passes(kernel, [*self.tile_passes(options), lower, remove_dead_ops])
+        run_passes(
+            kernel,
+            [*self.tile_passes(options), *[gather_dots] * bool(self.hardware.matrix_shapes), lower, remove_dead_ops],
+        )
         with blaming(kernel, "emit_llvm"):
             arena_size = outline_parts(kernel, place_buffers(kernel))
             return ProgramEmitter(kernel, self.processor, contracts=options.enable_fp_fusion), arena_size

@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tegula import ir
+from tegula.backends.cpu.gathering import has_next_iteration
 from tegula.backends.scratchpad.boxes import Box
 from tegula.backends.scratchpad.lookahead import Lookahead
 from tegula.backends.scratchpad.transfers import Slot, TransferBuilder
@@ -61,7 +62,7 @@ def prepare_prefetches(
     now, following = lookahead.build(builder)
     stores = [plan.box_of(op) for op in loop.body.ops if isinstance(op, ir.Store)]
     written = [recipe.build(builder, now) for recipe in stores if recipe]
-    may_start, parity = lookahead.has_next(builder), carry(i32)
+    may_start, parity = has_next_iteration(loop, builder), carry(i32)
     next_parity = builder.binary("xor", parity, 1)
     loop.body.yields.append(next_parity)
 

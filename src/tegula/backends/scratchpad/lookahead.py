@@ -40,10 +40,3 @@ class Lookahead:
         following[loop.counter] = builder.binary("add", loop.counter, loop.step)
         builder.block.ops += [ir.clone_op(op, following) for op in self._ops if self._known_next.issuperset(op.results)]
         return now, following
-
-    def has_next(self, builder: ir.Builder) -> Value:
-        """Whether another iteration follows. Unsigned, the distance to the end cannot overflow."""
-        loop = self._loop
-        unsigned = ir.integer_type(loop.counter.dtype.bits, signed=False)
-        left = builder.cast(builder.binary("sub", loop.stop, loop.counter), unsigned)
-        return builder.compare("gt", left, builder.cast(loop.step, unsigned))

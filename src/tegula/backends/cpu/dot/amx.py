@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import struct
+from dataclasses import replace
 
 from tegula.backends.cpu.dot.instructions import BF16_PAIRS, BYTE_QUADS, fits_bf16, storage_type
 from tegula.backends.cpu.dot.packing import Packer, Panels, prefetch_share
 from tegula.backends.cpu.dot.product import Call, Product
 from tegula.backends.cpu.dot.sums import SumRow, sum_dtype
 from tegula.backends.native.processor import Processor
-from tegula.backends.native.text import Function, Operand, constant, vector
+from tegula.backends.native.text import Function, Operand, constant, vector, zero
 from tegula.ir.types import f16, f32, i32
 
 SIDE = 16  # A tile register holds 16 rows of 16 words.
 WORD = 4
 FIRST_LEFT, FIRST_RIGHT = 4, 6  # Tile registers 0 to 3 hold sums.
+GATHERED_WORDS = 128  # Of depth: the left operand's rows for one block then still fit the first-level cache.
 
 
 def suits_tiles(processor: Processor, product: Product) -> bool:
@@ -45,10 +47,13 @@ class TileKernel:
         self.words = product.depth // self.format.group
         self.step = min(self.words, SIDE)
         self.height, self.width = min(product.rows, 2 * SIDE), min(product.columns, 2 * SIDE)
-        self.right_panels = Panels(self.words, product.columns, SIDE, WORD)
-        self.left_panels = Panels(product.rows, self.words, self.step, WORD)
+        self.gathers = product.may_gather and self.words < GATHERED_WORDS
+        self.capacity = GATHERED_WORDS if self.gathers else self.words
+        self.right_panels = Panels(self.capacity, product.columns, SIDE, WORD)
+        self.left_panels = Panels(product.rows, self.capacity, self.step, WORD)
         self._staging_at = self.right_panels.size + self.left_panels.size
-        self.scratch_size = self._staging_at + self.height * self.width * WORD
+        self._count_at = self._staging_at + self.height * self.width * WORD  # Of the words gathered so far.
+        self.scratch_size = self._count_at + 8
 
     def _configuration(self) -> bytes:
         """Palette 1, then each register's bytes in a row, then its rows."""
@@ -57,26 +62,59 @@ class TileKernel:
         return struct.pack("<B15x8H16x8B8x", 1, *widths, *heights)
 
     def emit(self, f: Function, call: Call) -> None:
-        product = self.product
-        left_base = f.offset(call.scratch, self.right_panels.size)
+        left_base, count, start = (
+            f.offset(call.scratch, self.right_panels.size),
+            f.offset(call.scratch, self._count_at),
+            zero("i64"),
+        )
+        held = f.select(call.is_first, start, f.load("i64", count)) if call.is_first else start
         right, left = (
             Packer(f, self.processor, self.format, source, source.end(f, unit=unit))
             for source, unit in ((call.right, self.width), (call.left, self.height))
         )
-        (right.transpose if call.right.along_depth else right.copy)(self.right_panels, call.scratch)
-        (left.copy if call.left.along_depth else left.transpose)(self.left_panels, left_base)
+        places = (
+            self.right_panels.address(f, call.scratch, held, start),
+            self.left_panels.address(f, left_base, start, held),
+        )
+        (right.transpose if call.right.along_depth else right.copy)(self.right_panels, places[0])
+        (left.copy if call.left.along_depth else left.transpose)(self.left_panels, places[1])
+        words = self._gather(f, call, count, f.add(held, self.words)) if self.gathers else self.words
 
         f.call("void", "llvm.x86.ldtilecfg", f.module.data(self._configuration()))
-        across = product.columns // self.width
         with f.loop(0, left.end, self.height) as rows, f.loop(0, right.end, self.width) as columns:
-            block = f.multiply(f.binary("udiv", rows.index, self.height), across)
-            turn = f.add(block, f.binary("udiv", columns.index, self.width))
-            for source in (call.left, call.right):
-                prefetch_share(f, source, turn, product.rows // self.height * across)
-            self._emit_block(f, call, left_base, rows.index, columns.index)
+            self._emit_block(f, call, left_base, words, rows.index, columns.index)
         f.call("void", "llvm.x86.tilerelease")
 
-    def _emit_block(self, f: Function, call: Call, left_base: Operand, row: Operand, column: Operand) -> None:
+    def _gather(self, f: Function, call: Call, count: Operand, words: Operand) -> Operand:
+        """Return from the function, with the sums as they were, unless it is time to multiply."""
+        assert call.is_last and call.initial
+        is_due = f.binary("or", call.is_last, f.compare("eq", words, self.capacity))
+        f.store(f.select(is_due, zero("i64"), words), count)
+        with f.leaving_if(f.invert(is_due)):
+            with f.when(f.compare("ne", call.initial, call.result)):
+                size = self.product.rows * self.product.columns * self.product.accumulator.size
+                f.call("ptr", "memcpy", call.result, call.initial, constant("i64", size))
+            f.ret()
+        return words
+
+    def _prefetch(self, f: Function, call: Call, row: Operand, column: Operand, word: Operand) -> None:
+        """Each tile that is multiplied pays for the prefetch of one that is to come."""
+        across, steps = self.product.columns // self.width, self.words // self.step
+        block = f.add(f.multiply(f.binary("udiv", row, self.height), across), f.binary("udiv", column, self.width))
+        turn = f.add(f.multiply(block, steps), f.binary("udiv", f.binary("urem", word, self.words), self.step))
+        for source in (call.left, call.right):
+            if source.next:
+                move = f.binary(
+                    "sub", *(f.cast("ptrtoint", pointer, "i64") for pointer in (source.next, source.pointer))
+                )
+                later = replace(
+                    source, next=f.offset(source.next, f.multiply(f.binary("udiv", word, self.words), move))
+                )
+                prefetch_share(f, later, turn, self.product.rows // self.height * across * steps)
+
+    def _emit_block(
+        self, f: Function, call: Call, left_base: Operand, words: Operand | int, row: Operand, column: Operand
+    ) -> None:
         columns = self.product.columns
         tiles = [(down, across) for down in range(self.height // SIDE) for across in range(self.width // SIDE)]
         corner = f.add(f.multiply(row, columns), column)
@@ -90,7 +128,8 @@ class TileKernel:
                 _move(f, "loadd", number, place(f.offset(call.initial, corner, "i32"), *tile, columns), columns * WORD)
             else:
                 f.call("void", "llvm.x86.tilezero", _tile(number))
-        with f.loop(0, self.words, self.step) as depth:
+        with f.loop(0, words, self.step) as depth:
+            self._prefetch(f, call, row, column, depth.index)
             for number, (down, across) in enumerate(tiles):
                 if not across:
                     address = self.left_panels.address(f, left_base, f.add(row, down * SIDE), depth.index)

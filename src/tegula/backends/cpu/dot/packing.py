@@ -77,6 +77,11 @@ class Packer:
     end: Operand | int  # Along the source's axis that is not summed. Packing may stop there.
     add_128: bool = False
 
+    @property
+    def _depth(self) -> int:
+        """In words. The panels may have room for more."""
+        return (self.source.length if self.source.along_depth else self.source.lines) // self.format.group
+
     def _elements(self, line: Operand, position: Operand, count: int) -> Operand:
         f, source = self.f, self.source
         address = f.offset(source.pointer, f.multiply(line, source.stride))
@@ -100,8 +105,8 @@ class Packer:
         """Fill `panels`, whose lines run as the source's do."""
         f = self.f
         lanes = min(self.processor.vector_bytes // panels.word_size, panels.width)
-        step = min(panels.length, 4 * lanes)
-        lines, length = (self.end, panels.length) if self.source.along_depth else (panels.lines, self.end)
+        step = min(self._depth if self.source.along_depth else panels.length, 4 * lanes)
+        lines, length = (self.end, self._depth) if self.source.along_depth else (self._depth, self.end)
         with f.loop(0, lines) as line, f.loop(0, length, step) as run:
             for start in range(0, step, lanes):
                 position = f.add(run.index, start)
@@ -110,8 +115,8 @@ class Packer:
     def transpose(self, panels: Panels, target: Operand) -> None:
         """Fill `panels`, whose lines run across the source's."""
         f = self.f
-        side = min(self.processor.vector_bytes // panels.word_size, panels.width, panels.lines)
-        lines, length = (panels.lines, self.end) if self.source.along_depth else (self.end, panels.length)
+        side = min(self.processor.vector_bytes // panels.word_size, panels.width, panels.lines, self._depth)
+        lines, length = (self._depth, self.end) if self.source.along_depth else (self.end, self._depth)
         with f.loop(0, length, side) as across, f.loop(0, lines, side) as along:
             square = [self._words(f.add(across.index, step), along.index, side) for step in range(side)]
             corner = panels.address(f, target, along.index, across.index)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tegula.backends.cpu.dot.amx import TileKernel, suits_tiles
 from tegula.backends.cpu.dot.product import Call, Factor, Matrix, Product, Source
 from tegula.backends.cpu.dot.vectors import VectorKernel
@@ -9,7 +11,7 @@ from tegula.backends.native.processor import Processor
 from tegula.backends.native.text import Function, Module, Operand, constant
 from tegula.ir.types import DType
 
-_OPTIONAL = ("initial", "row_scale", "left_wanted", "right_wanted", "left_next", "right_next")
+_OPTIONAL = ("initial", "row_scale", "left_wanted", "right_wanted", "left_next", "right_next", "is_first", "is_last")
 
 
 def _bytes(f: Function, elements: Operand | int, dtype: DType) -> Operand:
@@ -25,6 +27,7 @@ class DotPlan:
         self._product, self._batch = product, batch
         self._kernel = (TileKernel if suits_tiles(processor, product) else VectorKernel)(processor, product)
         self.scratch_size = self._kernel.scratch_size
+        self.gathers = self._kernel.gathers  # If so, the scratch memory must last from one call to the next.
 
     def emit(
         self,
@@ -38,11 +41,13 @@ class DotPlan:
         row_scale: Operand | None = None,
         wanted_rows: Operand | None = None,
         wanted_columns: Operand | None = None,
+        series: Sequence[Operand] = (),
     ) -> None:
         """`result = left @ right + initial * row_scale[:, None]`, where no `initial` is zero and no `row_scale` one.
 
         Those three are dense, in the accumulator's type. `result` may be `initial`, but overlaps nothing else.
-        Past `wanted_rows` and `wanted_columns` (any `i64`), what `result` holds is unspecified.
+        Past `wanted_rows` and `wanted_columns` (any `i64`), what `result` holds is unspecified. For a plan that `gathers`,
+        `series` says whether this call is the first, and whether it is the last.
         """
         product = self._product
         rows = product.rows * product.accumulator.size
@@ -58,6 +63,7 @@ class DotPlan:
                 "scratch": scratch,
                 "left_wanted": wanted_rows,
                 "right_wanted": wanted_columns,
+                **dict(zip(("is_first", "is_last"), series)),
             }
             for side, matrix, dtype in (("left", left, product.left.dtype), ("right", right, product.right.dtype)):
                 batch_stride = _bytes(f, matrix.batch_stride, dtype)
@@ -87,7 +93,8 @@ class DotPlan:
 
         left = source("left", product.left.dtype, product.rows, not product.left.transposed)
         right = source("right", product.right.dtype, product.columns, product.right.transposed)
-        self._kernel.emit(f, Call(left, right, given.get("initial"), given.get("row_scale"), f["result"], f["scratch"]))
+        initial, row_scale, is_first, is_last = map(given.get, ("initial", "row_scale", "is_first", "is_last"))
+        self._kernel.emit(f, Call(left, right, initial, row_scale, f["result"], f["scratch"], is_first, is_last))
         f.ret()
         return name
 
@@ -102,5 +109,6 @@ def plan_dot(
     right: Factor,
     accumulator: DType,
     batch: int = 1,
+    may_gather: bool = False,
 ) -> DotPlan:
-    return DotPlan(processor, Product(rows, columns, depth, left, right, accumulator), batch)
+    return DotPlan(processor, Product(rows, columns, depth, left, right, accumulator, may_gather), batch)

@@ -26,6 +26,7 @@ class Product:
     left: Factor
     right: Factor
     accumulator: DType
+    may_gather: bool = False  # Whether calls come in a series, of which only the last must leave a complete result.
 
 
 @dataclass(frozen=True)
@@ -70,3 +71,5 @@ class Call:
     row_scale: Operand | None
     result: Operand
     scratch: Operand
+    is_first: Operand | None  # Of a series, for a kernel that gathers.
+    is_last: Operand | None

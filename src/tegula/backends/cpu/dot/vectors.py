@@ -31,6 +31,8 @@ def _split_rows(rows: int, most: int) -> list[tuple[int, int, int]]:
 
 
 class VectorKernel:
+    gathers = False
+
     def __init__(self, processor: Processor, product: Product) -> None:
         self.processor, self.product = processor, product
         self.instruction = choose_instruction(processor, product)

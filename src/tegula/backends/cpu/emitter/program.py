@@ -179,6 +179,7 @@ class ProgramEmitter:
             row_scale=self.optional(op.row_scale),
             wanted_rows=self.optional(op.wanted_rows),
             wanted_columns=self.optional(op.wanted_columns),
+            series=self.all(op.series),
         )
 
     def report(self, op: ops.Report) -> None:

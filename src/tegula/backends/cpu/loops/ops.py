@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import field
 
 from tegula.backends.cpu.dot import DotPlan
 from tegula.backends.native import Site
@@ -134,6 +135,7 @@ class Multiply(Op):
     row_scale: Value | None = None
     wanted_rows: Value | None = None  # What lies past these counts may be left out of the product.
     wanted_columns: Value | None = None
+    series: list[Value] = field(default_factory=list)  # For a plan that gathers: is it the first call, and the last?
 
 
 @op("cpu.call", elementwise=True)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from tegula import ir
 from tegula.backends.cpu.dot import Factor, plan_dot
+from tegula.backends.cpu.gathering import GatheringDot
 from tegula.backends.cpu.loops.code import State
-from tegula.backends.cpu.loops.ops import Multiply
+from tegula.backends.cpu.loops.ops import Multiply, Reserve
 from tegula.backends.cpu.lowering.demand import wanted_lines
 from tegula.backends.cpu.lowering.prefetching import predict_move
 from tegula.backends.cpu.lowering.ranges import Ranges
@@ -71,9 +72,13 @@ def multiply(
         right=factors[1],
         accumulator=op.result.dtype,
         batch=batch[0] if batch else 1,
+        may_gather=isinstance(op, GatheringDot),
     )
     row_scale = find_rows(op.row_scale).pointer if isinstance(op, ScaledDot) and op.row_scale else None
     wanted = [wanted_lines(tiles, op.result, len(batch) + axis) for axis in (0, 1)]
-    scratch = code.reserve(ir.u8, plan.scratch_size)
+    scratch = code.here(Reserve(ir.u8, plan.scratch_size, lasting=plan.gathers))
+    series = [tiles.scalars[flag] for flag in op.operands[3:]] if plan.gathers else []
     strides = (rows * depth, depth * columns)
-    code.append(Multiply(plan, matrices[0], matrices[1], strides, output, scratch, initial, row_scale, *wanted))
+    code.append(
+        Multiply(plan, matrices[0], matrices[1], strides, output, scratch, initial, row_scale, *wanted, series=series)
+    )
