@@ -46,8 +46,8 @@ class DotPlan:
         """`result = left @ right + initial * row_scale[:, None]`, where no `initial` is zero and no `row_scale` one.
 
         Those three are dense, in the accumulator's type. `result` may be `initial`, but overlaps nothing else.
-        Past `wanted_rows` and `wanted_columns` (any `i64`), what `result` holds is unspecified. For a plan that `gathers`,
-        `series` says whether this call is the first, and whether it is the last.
+        Past `wanted_rows` and `wanted_columns` (any `i64`), what `result` holds is unspecified.
+        For a plan that `gathers`, `series` says whether this call is the first, and whether it is the last.
         """
         product = self._product
         rows = product.rows * product.accumulator.size
