@@ -76,7 +76,7 @@ def topk(x, k):
 
 def check(x, k):
     values, indices = topk(x, k)
-    torch.testing.assert_close(values, torch.topk(x, k).values, rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(values.cpu(), torch.topk(x.cpu(), k).values, rtol=0, atol=0, equal_nan=True)
     torch.testing.assert_close(values, x.gather(1, indices), rtol=0, atol=0, equal_nan=True)
     if not (indices.sort().values.diff() > 0).all():
         raise SystemExit("an entry was chosen twice")

@@ -9,6 +9,7 @@ from math import prod
 from tegula import ir
 from tegula.backends.cuda.codegen import integers
 from tegula.backends.cuda.codegen.assembly import Assembly, Operand
+from tegula.backends.cuda.codegen.division import quotient, remainder
 from tegula.backends.cuda.codegen.emitter import Emitter, lowers
 from tegula.backends.cuda.codegen.numbers import constant_bits, type_name, typed
 from tegula.backends.cuda.codegen.packing import pack, register_bits, unpack
@@ -109,15 +110,10 @@ def _integer_binary(code: Assembly, kind: ir.BinaryKind, dtype: DType, left: Ope
     """The kinds that look at a number's sign."""
     bits = register_bits(dtype.bits)
     left, right = exact(code, left, dtype), exact(code, right, dtype)
-    is_plain = not dtype.is_signed or integers.is_non_negative(code, left, bits)
-    if kind in ("div", "rem") and is_plain and isinstance(right, int) and gf2.is_power_of_two(right):
-        if kind == "div":
-            return integers.shift_right(code, left, gf2.log2(right), bits)
-        return integers.bitwise(code, "and", left, right - 1, bits)
+    if kind in ("div", "rem") and isinstance(right, int):
+        return (quotient if kind == "div" else remainder)(code, left, right, bits, dtype.is_signed)
     if kind == "mulhi" and dtype.bits == 8:
         return integers.shift_right(code, integers.multiply(code, left, right), 8)
-    if kind in ("div", "rem") and isinstance(right, int) and right == 0:  # Any value will do, but the assembler warns.
-        return left
     return code.compute(f"{'mul.hi' if kind == 'mulhi' else kind}.{type_name(dtype)[0]}{bits}", bits, left, right)
 
 

@@ -11,7 +11,7 @@ from tegula.backends.cuda.codegen.emitter import Emitter, lowers
 from tegula.backends.cuda.codegen.global_memory import cache_policy, record_use
 from tegula.backends.cuda.codegen.packing import Transfer
 from tegula.backends.cuda.codegen.shared_access import Window, addresses, writers
-from tegula.backends.cuda.codegen.trace import Wait
+from tegula.backends.cuda.codegen.trace import SharedUse, Wait
 from tegula.layouts import gf2
 from tegula.layouts.access import VECTOR_BYTES, WORD_BYTES
 
@@ -39,6 +39,8 @@ def _async_copy(emitter: Emitter, op: ir.AsyncCopy) -> None:
     transfer, guard = Transfer(op.buffer.element.bits, 1 << len(access.moved)), writers(emitter, access)
     record_use(emitter, op.pointer, columns, writes=False)
     emitter.starts(emitter.allocations_of(op.buffer), "copies", writes=True, is_free=op.is_free)
+    if transfer.nbytes < WORD_BYTES:
+        emitter.trace.append(SharedUse(emitter.allocations_of(op.buffer), None, writes=True))
     hint, policy = cache_policy(emitter, op.eviction)
     level = "cg" if transfer.nbytes == VECTOR_BYTES and op.cache != ".ca" else "ca"
     for address, hop, (first, *_) in addresses(emitter, window, access):

@@ -105,7 +105,8 @@ class _Inserter:
 
     def _record(self, use: Use, state: _State) -> None:
         (state.writes if use.writes else state.reads).add(use)
-        if self.has_proxy and isinstance(use, SharedUse) and use.writes and not use.through_proxy:
+        # A fence drains the thread's memory accesses, and what `cp.async` wrote needs none once it has been waited for.
+        if self.has_proxy and isinstance(use, SharedUse) and use.writes and not (use.through_proxy or use.queue):
             state.unfenced.add(use)
 
     def _protect(self, next_uses: list[Use], all_uses: Iterable[Event], slot: Line, state: _State) -> None:

@@ -169,9 +169,9 @@ def _for(emitter: Emitter, op: ir.For) -> None:
         emitter.run(op.body.ops)
         _assign(emitter, variables, op.body.yields)
         following = code.text(integers.add(code, counter, step, bits))
-        if step == 1 or (isinstance(stop, int) and isinstance(step, int) and 0 <= stop < (1 << bits - 1) - step):
-            again = integers.compare(code, "lt", following, stop, bits, signed)
-        else:  # The last step may wrap, but the distance that is left cannot.
+        if step == 1 or (signed and highest < bits):  # Read as unsigned, a step past the largest integer is in order.
+            again = integers.compare(code, "lt", following, stop, bits, signed and step == 1)
+        else:  # The distance that is left cannot wrap, but the assembler does not unroll such a loop.
             again = integers.compare(code, "gt", integers.subtract(code, stop, counter, bits), step, bits, signed=False)
         code.move(counter, following)
         code.branch(top, again)

@@ -58,7 +58,8 @@ class _Staff:
 
     @property
     def barrier(self) -> str:
-        return f"bar.sync 1, {self.total_warps * WARP_SIZE}"
+        """Not `bar.sync`, which promises that all warps reach one and the same instruction."""
+        return f"barrier.sync 1, {self.total_warps * WARP_SIZE}"
 
 
 def _find_staff(emitter: Emitter) -> _Staff | None:
