@@ -2,6 +2,7 @@
 
 from tests.fuzz.loads import SMALL
 from tests.fuzz.patterns import ragged, round_up
+from tests.fuzz.wild import wild_condition
 from tests.fuzz.writer import View
 
 ROOM = 16  # Rows and columns past the end of an output, where a stray store would show.
@@ -25,6 +26,8 @@ def edge(w, index, size, limit, tile):
     """One way to keep an index within `size`: what to use for it, and a condition or `None`."""
     if size % tile == 0 and w.chance(0.3):
         return index, None
+    if w.is_wild and w.chance(0.6):
+        return index, f"(({index} < {limit}) & {wild_condition(w, index)})"
     ways = [(f"({index} % {limit})", None), (index, f"({index} < {limit})")] * 3
     return w.pick(*ways, (f"tl.minimum({index}, {limit} - 1)", None))
 
@@ -164,7 +167,8 @@ def row_kernel(w):
     counter = w.fresh("k")
     with w.block(f"for {counter} in range(0, {limit if trips > 1 else 1}, {block}):"):
         columns = w.let(f"{counter} + tl.arange(0, {block})", "i")
-        live, at = w.let(f"{columns} < {limit}"), w.let(f"tl.program_id(0) * {pitch} + {columns}", "i")
+        bounds = [f"({columns} < {limit})", *([wild_condition(w, columns)] if w.is_wild else [])]
+        live, at = w.let(" & ".join(bounds)), w.let(f"tl.program_id(0) * {pitch} + {columns}", "i")
         row = w.let(f"tl.load({x} + {at}, mask={live}, other={w.pick(0, 0, 2, -5)}).to(tl.{wide})")
         forms = (
             "{0} - tl.max({0})",

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from tests.fuzz.wild import wild_condition, wild_index
+
 
 @dataclass
 class Pattern:
@@ -68,7 +70,12 @@ def _axis(w, side, view, moves, is_injective):
     index = name + view
     kinds = {"plain": 12, "bounded": 16, "lagged": 2, "reversed": 2, "holed": 2, "overflowing": 1, "rotated": 1}
     repeating = {"wrapped": 3, "repeated": 2, "gathered": 3, "clamped": 1, "negative": 1, "narrow": 1}
+    kinds["masked wildly"] = repeating["wild"] = 30 if w.is_wild else 0
     match w.weighted(kinds if is_injective else kinds | repeating):
+        case "masked wildly":
+            return index, wild_condition(w, f"{index}.to(tl.int32)"), extent
+        case "wild":
+            return wild_index(w, f"{index}.to(tl.int32)")
         case "holed":
             forms = "({0} != {1})", "~({0} >= {1})", "(({0} < {1}) | ({0} > {1} + 2))", "({0} * 3 < {1})"
             forms += "({0} // 4 <= {1} // 4)", "({0} % 8 < {1})", "({0} == {1})", "(-{0} < -{1})", "({0} + 1 > {1})"

@@ -95,6 +95,7 @@ class Writer:
         self.case = Case(seed, self.pick((1, 1), (1, 1), (2, 1), (3, 1), (2, 2)), options)
         self.sides = [self.pick(1, 2, 4, 8, 16), self.pick(4, 8, 16, 32, 64), self.pick(16, 32, 64, 128, 512, 2048)]
         self.dtypes = ["int32", "float32", self.pick(*INTEGERS), self.pick(*FLOATS)]
+        self.is_wild = seed % 5 == 4
         self.variables = []
         self.carried = []  # The variables that may be assigned again.
         self.patterns = []  # Real kernels use the same offsets and masks again and again.
