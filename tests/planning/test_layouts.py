@@ -72,12 +72,50 @@ def test_whole_tiles_are_wide_despite_an_odd_bound(target, n):
 
 
 @tegula.jit
-def remainders(x, out, shift):
+def remainders(x, out, step, limit, HOW: tl.constexpr):
+    program, at = tl.program_id(0), tl.arange(0, 512)
+    if HOW == "product":
+        first = program * step
+    elif HOW == "difference":
+        first = (limit - program) * 256
+    else:
+        first = program * 256 // (limit - program * 2) * 256
+    tl.store(out + program * 512 + at, tl.load(x + 16 + (first + at) % 16))
+
+
+@pytest.mark.parametrize("how", ["product", "difference", "quotient"])
+def test_remainders_are_wide_only_while_they_are_not_negative(target, how):
+    x, program = np.arange(32, dtype=np.float32), np.arange(4)[:, None]
+    for step, limit in (256, 7), (-256, 7), (256, 2 + (how == "quotient")):
+        out = blank(4, 512)
+        compiled = target.launch(remainders[(4,)], x, out, step, limit, how)
+        quotient = np.trunc(program * 256 / (limit - program * 2)) if how == "quotient" else 0
+        first = {"product": program * step, "difference": (limit - program) * 256, "quotient": quotient * 256}[how]
+        np.testing.assert_array_equal(out, 16 + np.fmod(first + np.arange(512), 16))
+        assert wide_accesses(compiled) == 2
+
+
+@tegula.jit
+def count_digits(x, counts):
+    tl.atomic_add(counts + (tl.load(x + tl.arange(0, 1024)) & 3), 1)
+
+
+def test_a_scatter_leaves_the_load_wide(target):
+    x, counts = whole(1024, dtype=np.int32), np.zeros(4, np.int32)
+    assert wide_accesses(target.launch(count_digits[(1,)], x, counts)) == 2
+    np.testing.assert_array_equal(counts, np.bincount(x & 3))
+
+
+@tegula.jit
+def hinted_rows(x, out, n):
     at = tl.arange(0, 512)
-    tl.store(out + at, tl.load(x + 16 + (at + shift) % 16))
+    row = tl.load(x + at, mask=at < n, other=-1.0)  # @hint: shared_memory
+    tl.store(x + at, tl.zeros_like(row))
+    tl.store(out + at, row)
 
 
-def test_a_negative_remainder_is_not_contiguous(target):
-    x, out = np.arange(32, dtype=np.float32), blank(512)
-    target.launch(remainders[(1,)], x, out, -256)
-    np.testing.assert_array_equal(out, 16 + np.fmod(np.arange(512) - 256, 16))
+def test_a_hinted_load_goes_through_shared_memory(target):
+    x, out = whole(512, dtype=np.float32), blank(512)
+    expected = np.where(np.arange(512) < 400, x, -1)
+    assert ops_of(target.launch(hinted_rows[(1,)], x, out, 400))["async_copy"] == 1
+    np.testing.assert_array_equal(out, expected)

@@ -221,14 +221,14 @@ def weighted_sum(x, weights, out, n, STAGES: tl.constexpr):
     tl.store(out, tl.sum(total))
 
 
-@pytest.mark.parametrize("stages", [None, 3])
+@pytest.mark.parametrize(("stages", "warps", "copies", "loads"), [(None, 1, 0, 4), (None, 4, 4, 2), (3, 1, 3, 2)])
 @pytest.mark.parametrize("n", [0, 16, 1552])
-def test_reduction_loops_load_ahead(target, stages, n):
+def test_reduction_loops_load_ahead(target, stages, warps, copies, loads, n):
     x, weights, out = whole(max(n, 4), dtype=np.float32), whole(4, dtype=np.float32), blank(1)
-    ops = ops_of(target.launch(weighted_sum[(1,)], x, weights, out, n, stages))
+    ops = ops_of(target.launch(weighted_sum[(1,)], x, weights, out, n, stages, num_warps=warps))
     padded = np.pad(x[:n], (0, -n % 512), constant_values=1).reshape(-1, 512)
     assert out[0] == padded.sum(1) @ weights[: len(padded)]
-    assert (ops["async_copy"], ops["load"]) == ((3, 2) if stages else (0, 4))
+    assert (ops["async_copy"], ops["load"]) == (copies, loads)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, float8_e4m3fn])
@@ -240,8 +240,8 @@ def test_a_right_operand_in_the_wrong_order_goes_through_registers(target, dtype
 @tegula.jit
 def quantised_matmul(a, packed, scales, out, K):
     """Each byte holds two weights, one above the other."""
-    m, n, k = tl.arange(0, 16), tl.arange(0, 128), tl.arange(0, 64)
-    total = tl.zeros((16, 128), tl.float32)
+    m, n, k = tl.arange(0, 64), tl.arange(0, 128), tl.arange(0, 64)
+    total = tl.zeros((64, 128), tl.float32)
     for done in range(0, K, 64):
         pairs = tl.load(packed + ((done + k) // 2)[:, None] * 128 + n[None, :])
         weights = (pairs >> (k % 2 * 4)[:, None] & 15).to(tl.float16) * tl.load(scales + done // 64 * 128 + n)[None, :]
@@ -250,11 +250,11 @@ def quantised_matmul(a, packed, scales, out, K):
 
 
 def test_computed_weights_stay_in_registers(target):
-    a, scales, out = whole(16, 192), whole(3, 128), blank(16, 128)
+    a, scales, out = whole(64, 192), whole(3, 128), blank(64, 128)
     weights = np.random.default_rng(0).integers(16, size=(192, 128), dtype=np.uint8)
     ops = ops_of(target.launch(quantised_matmul[(1,)], a, weights[::2] | weights[1::2] << 4, scales, out, 192))
     np.testing.assert_array_equal(out, product(a, weights * scales.repeat(64, 0)))
-    assert (ops["warpgroup_mma"], ops["buffer_store"]) == (1, 0)
+    assert (ops["warpgroup_mma"], ops["buffer_store"]) == (1, ops["bulk_store"])
 
 
 @tegula.jit
@@ -287,3 +287,24 @@ def test_ampere(target, dtype):
     with tegula.target(SimulatorBackend(80)):
         ops = run_matmul(target, whole(80, 144, dtype=dtype), whole(144, 48, dtype=dtype))
     assert (ops["async_copy"], ops["dot"]) == (6, 1)
+
+
+@tegula.jit
+def batched_descriptors(a, b, out, lengths, M, K, RAGGED: tl.constexpr):
+    for batch in range(tl.program_id(0), 7, tl.num_programs(0)):
+        rows = tl.load(lengths + batch) if RAGGED else M
+        left = tl.make_tensor_descriptor(a + batch * M * K, [rows, K], [K, 1], [64, 64])
+        right = tl.make_tensor_descriptor(b, [K, 64], [64, 1], [64, 64])
+        total = tl.zeros((64, 64), tl.float32)
+        for done in range(0, K, 64):
+            total = tl.dot(left.load([0, done]), right.load([done, 0]), total)
+        tl.make_tensor_descriptor(out + batch * M * 64, [rows, 64], [64, 1], [64, 64]).store([0, 0], total)
+
+
+@pytest.mark.parametrize("ragged", [False, True])
+def test_descriptors_made_in_the_kernel(target, ragged):
+    a, b, out = whole(7, 40, 80), whole(80, 64), blank(7, 40, 64)
+    lengths = np.array([40, 3, 17, 40, 1, 39, 8] if ragged else [40] * 7, np.int32)
+    compiled = target.launch(batched_descriptors[(2,)], a, b, out, lengths, 40, 80, ragged)
+    np.testing.assert_array_equal(out, np.where(np.arange(40)[:, None] < lengths[:, None, None], product(a, b), 77))
+    assert ("tensormap.replace" in compiled.asm["ptx"]) == ragged

@@ -14,6 +14,8 @@ from tegula import ir
 from tegula.ir import Block, Kernel, Op, PointerType, TileType, Value
 
 VECTOR_BYTES = 16
+NON_NEGATIVE = "non-negative"
+"""The hint on a division whose left side has been proved not to be negative."""
 _ANY = 1 << 30  # The divisibility of zero.
 
 
@@ -199,19 +201,18 @@ def _combine(kind: str, left: Runs, right: Runs, number: int | None, non_negativ
     return Runs(1, 1, equal)
 
 
-def _stays_non_negative(op: ir.Binary, left: Alignment, right: Alignment) -> bool:
-    """Signed `/` and `%` keep runs only above zero, where they do not round the other way.
+def has_non_negative_left(op: ir.Binary, facts: Alignments) -> bool:
+    """Signed `/` and `%` keep runs only above zero, where they do not round the other way."""
+    return NON_NEGATIVE in op.hints or not op.left.element.is_signed or facts[op.left].non_negative
 
-    A product or quotient of scalars numbers a block or a row, and is taken to be non-negative, as Triton takes it.
-    """
-    if op.kind in ("mul", "div", "rem") and not op.result.shape:
-        return min(left.constant or 0, right.constant or 0) >= 0
-    match op.kind:
-        case "div" | "rem" | "shr":
-            return left.non_negative and (right.constant or 0) >= 0
+
+def _stays_non_negative(kind: str, left: bool, right: bool) -> bool:
+    match kind:
+        case "rem" | "shr":
+            return left
         case "max" | "and":
-            return left.non_negative or right.non_negative
-    return op.kind != "sub" and left.non_negative and right.non_negative
+            return left or right
+    return kind != "sub" and left and right
 
 
 def _binary(op: ir.Binary, facts: Alignments) -> Alignment:
@@ -223,9 +224,9 @@ def _binary(op: ir.Binary, facts: Alignments) -> Alignment:
     if right.constant == 1 and op.kind in ("mul", "div"):
         return left
     unsigned = not op.result.element.is_signed
-    above_zero = unsigned or left.non_negative
+    above_zero = has_non_negative_left(op, facts)
     axes = tuple(_combine(op.kind, one, other, right.constant, above_zero) for one, other in zip(left.axes, right.axes))
-    return Alignment(axes, 1, None, unsigned or _stays_non_negative(op, left, right))
+    return Alignment(axes, 1, None, unsigned or _stays_non_negative(op.kind, left.non_negative, right.non_negative))
 
 
 def _compare(op: ir.Compare, facts: Alignments) -> Alignment:
@@ -261,7 +262,9 @@ def _cast(op: ir.Cast | ir.Bitcast, facts: Alignments) -> Alignment:
         return _lanewise(op, facts)
     known, unit = facts[op.source], _unit(op.result)
     if unit == known.unit:
-        return known if source.is_signed == target.is_signed or known.non_negative else replace(known, constant=None)
+        is_exact = source.bits < target.bits or (source.bits, source.is_signed) == (target.bits, target.is_signed)
+        keeps_value = is_exact and (known.non_negative or target.is_signed)
+        return known if keeps_value else replace(known, constant=None, non_negative=not target.is_signed)
     axes = (Runs(1, max(runs.start_multiple(1, known.unit), unit), runs.constancy) for runs in known.axes)
     return Alignment(tuple(axes), unit)
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import partial
 
 from tegula import ir
-from tegula.backends.cuda.planning.decisions import Plan
+from tegula.backends.cuda.planning.anchoring import anchor_descriptors
+from tegula.backends.cuda.planning.decisions import Plan, add_grid_parameters
 from tegula.backends.cuda.planning.descriptors import (
     lay_out_descriptors,
     lower_descriptor_loads,
@@ -16,9 +17,10 @@ from tegula.backends.cuda.planning.dots import select_products, split_precise_do
 from tegula.backends.cuda.planning.layout_assignment import assign_layouts
 from tegula.backends.cuda.planning.loops import count_while_loops
 from tegula.backends.cuda.planning.overlap import overlap_products
-from tegula.backends.cuda.planning.pipelining import pipeline_loads, prefetch_loads
+from tegula.backends.cuda.planning.pipelining import SHARED_MEMORY, pipeline_loads, prefetch_loads, stage_hinted_loads
 from tegula.backends.cuda.planning.rectangles import describe_rectangles
 from tegula.backends.cuda.planning.rotation import rotate_products
+from tegula.backends.cuda.planning.signs import prove_signs
 from tegula.backends.cuda.planning.specialization import specialize_warps
 from tegula.backends.cuda.planning.turns import take_turns
 from tegula.backends.cuda.planning.whole_tiles import version_whole_tiles
@@ -56,11 +58,14 @@ def _passes_for(kernel: Kernel, plan: Plan) -> list[Pass]:
         return [expand, assign]
     kinds = {type(op) for op in kernel.walk()}
     has_loops, has_dots = not kinds.isdisjoint((ir.For, ir.While)), ir.Dot in kinds
+    is_hinted = any(SHARED_MEMORY in load.hints for load in kernel.walk(ir.Load))
     has_descriptors = ir.MakeDescriptor in kinds
     is_scheduled = not kinds.isdisjoint(_SYNCHRONIZING) or kernel.cluster_dims != (1, 1, 1)  # By its author.
     reorders = has_loops and not is_scheduled
     steps: list[tuple[bool, Pass]] = [
+        (True, partial(prove_signs, plan=plan)),
         (has_descriptors or ir.Sort in kinds, expand),
+        (has_descriptors, partial(anchor_descriptors, plan=plan)),
         (has_loops, count_while_loops),
         (has_loops, carry_scalar_offsets),  # From here on, no loop carries an address tile that merely moves.
         (not has_dots, partial(version_whole_tiles, plan=plan)),
@@ -77,6 +82,7 @@ def _passes_for(kernel: Kernel, plan: Plan) -> list[Pass]:
         (reorders and has_dots, partial(specialize_warps, plan=plan)),
         (reorders, partial(pipeline_loads, plan=plan)),  # Takes the loads that no producer did.
         (reorders, cleanup.remove_dead_ops),
+        (is_hinted, partial(stage_hinted_loads, plan=plan)),
         (reorders, partial(prefetch_loads, plan=plan)),  # Takes the rest, among them the indices that copies need.
         (has_dots or has_descriptors, lower_descriptor_loads),
         (has_dots or has_descriptors, partial(lower_descriptor_stores, plan=plan)),
@@ -86,6 +92,7 @@ def _passes_for(kernel: Kernel, plan: Plan) -> list[Pass]:
         (has_loops or has_descriptors, cleanup.fold_constants),
         (has_loops or has_descriptors, cleanup.hoist_invariants),
         (has_loops or has_descriptors, cleanup.remove_dead_ops),
+        (True, partial(add_grid_parameters, plan=plan)),
         (True, assign),
         (has_dots, partial(take_turns, plan=plan)),  # After the conversions between products are known.
     ]

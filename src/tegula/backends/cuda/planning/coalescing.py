@@ -17,6 +17,7 @@ from tegula.passes.alignment import VECTOR_BYTES, Alignments
 PointerAccess = ir.Load | ir.Store | ir.Atomic | ir.AtomicCas | ir.AsyncCopy
 COLD = "cold"
 """The hint on an access that seldom runs, and so has no say in the layout."""
+_LONGEST_ADDRESS = 64  # Values in a computation that may still keep neighbours close.
 _SECTOR_BYTES = 32
 _LINE_BYTES = 128
 
@@ -60,6 +61,24 @@ def footprint_of(op: Op, alignments: Alignments) -> Footprint:
     run, _, equal = alignments[pointer].axes[axis]
     run = run if run > 1 else pointer.shape[axis]  # Addresses of which nothing is known are most often close too.
     return Footprint(pointer.shape, axis, run, vector, pointer.type.pointee.size, equal)
+
+
+def has_a_say(access: Op, alignments: Alignments) -> bool:
+    """Not if it seldom runs, or if it goes where loaded data send it, which no layout makes cheaper."""
+    assert isinstance(access, PointerAccess)
+    is_scattered = all(runs.contiguity == runs.constancy == 1 for runs in alignments[access.pointer].axes)
+    return COLD not in access.hints and not (is_scattered and _depends_on_data(access.pointer))
+
+
+def _depends_on_data(pointer: Value) -> bool:
+    seen, pending = {pointer}, [pointer]
+    while pending and len(seen) < _LONGEST_ADDRESS:
+        op = pending.pop().producer
+        if op is None or not op.pure or op.block_fields:
+            return True
+        pending += [operand for operand in op.operands if operand.shape and operand not in seen]
+        seen.update(op.operands)
+    return bool(pending)
 
 
 def buffer_footprint(buffer: Value) -> Footprint:

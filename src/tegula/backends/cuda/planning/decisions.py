@@ -35,10 +35,11 @@ class Plan:
     has_origin: bool = False
     """Whether a parameter follows the user's, with the address of any 256 KiB, from which tensor maps count."""
     resident: int = 0
-    """If not 0, this many blocks on each multiprocessor share the grid, whose sides are the last three parameters."""
+    """If not 0, this many blocks on each multiprocessor share the grid's programs."""
     registers: int | None = None
     """Each thread's registers at entry, where the number of resident blocks depends on it."""
 
+    grid: list[Value] = field(default_factory=list)
     described: dict[Value, Value] = field(default_factory=dict)
     """For each descriptor that replaced pointers, their base."""
     program_loop: Op | None = None
@@ -60,14 +61,32 @@ class Plan:
         whole = hardware.shared_bytes(self.capability) + 1024
         return whole // self.blocks_per_multiprocessor - 1024 - self.reserve
 
+    @property
+    def takes_grid(self) -> bool:
+        """Whether the grid's sides are the last three parameters."""
+        return bool(self.resident or (self.grid and self.conditions))
+
+    def grid_side(self, axis: int) -> Value:
+        self.grid = self.grid or [Value(ir.TileType(ir.i32)) for _ in range(3)]
+        return self.grid[axis]
+
+    def require(self, condition: Value) -> None:
+        self.speculative = True
+        self.conditions.append(condition)
+
     def require_multiple(self, value: Value, factor: int) -> None:
         builder = Builder(Block())
-        self.speculative = True
-        self.conditions.append(builder.compare("eq", builder.binary("rem", value, factor), 0))
+        self.require(builder.compare("eq", builder.binary("rem", value, factor), 0))
 
     def require_apart(self, pairs: list[tuple[int, int]]) -> None:
         self.speculative |= bool(pairs)
         self.disjoint = sorted({*self.disjoint, *pairs})
+
+
+def add_grid_parameters(kernel: Kernel, plan: Plan) -> None:
+    if plan.takes_grid and plan.grid_side(0) not in kernel.body.arguments:
+        kernel.parameters += [ir.Parameter(f"grid.{name}") for name in "xyz"]
+        kernel.body.arguments += plan.grid
 
 
 def follows_from_parameters(value: Value, kernel: Kernel) -> bool:
@@ -81,3 +100,8 @@ def follows_from_parameters(value: Value, kernel: Kernel) -> bool:
         elif value not in kernel.body.arguments:
             return False
     return True
+
+
+def is_made_on_device(op: Op, kernel: Kernel) -> bool:
+    """Whether the op writes a tensor map, always to one place, so that no copy may be in flight when it repeats."""
+    return isinstance(op, ir.MakeDescriptor) and not all(follows_from_parameters(each, kernel) for each in op.operands)

@@ -91,10 +91,12 @@ def transpose_products(kernel: Kernel, plan: Plan) -> None:
     """
     alignments = Alignments(kernel)
     bodies = [loop.blocks[-1] for loop in kernel.walk((ir.For, ir.While))]
+    # A softmax or a further product wants the result's rows where they are.
+    bodies = [body for body in bodies if sum(1 for _ in body.walk((Dot, ir.Reduce))) == 1]
     homes = {op: body for body in bodies for op in body.ops}
 
     def transpose(op: Op, builder: Builder) -> list[Value] | None:
-        if not isinstance(op, Dot) or op not in homes or len(op.result.shape) != 2 or _follows_product(op.right):
+        if not isinstance(op, Dot) or op not in homes or len(op.result.shape) != 2:
             return None
         source = _peel_views(op.right)[0].producer
         is_awkward = (
@@ -106,7 +108,7 @@ def transpose_products(kernel: Kernel, plan: Plan) -> None:
         left, right, total = (trial.emit(ir.Permute(each, (1, 0))) for each in (op.right, op.left, op.accumulator))
         turned = replace(op, left=left, right=right, accumulator=total)
         result = trial.emit(ir.Permute(trial.emit(turned), (1, 0)))
-        if warpgroup_layout(turned, plan) is None:
+        if not (warpgroup_layout(op, plan) and warpgroup_layout(turned, plan)):
             return None
         builder.block.ops += trial.block.ops
         return [result]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tegula import ir
-from tegula.backends.cuda.planning.decisions import Plan
+from tegula.backends.cuda.planning.decisions import Plan, is_made_on_device
 from tegula.ir import Block, Kernel, Op, PointerType, Value
 
 _READS = (ir.Load, ir.DescriptorLoad, ir.AsyncCopy, ir.BulkLoad)
@@ -30,6 +30,7 @@ class Hazards:
         self._visit(kernel.body, None)
         self.reads = [op for op in self._position if isinstance(op, _READS)]
         self.writes = [op for op in self._position if isinstance(op, _WRITES)]
+        self._remade_maps = {op for op in self._outermost if is_made_on_device(op, kernel)}
         self._fences = [op for op in self._position if isinstance(op, _FENCES) and not op.pure]
 
     def _visit(self, block: Block, loop: Op | None) -> None:
@@ -75,13 +76,14 @@ class Hazards:
         """What lets `load` run before all that can precede it, or before the ops `among`."""
         ahead = {op for op in (self._position if among is None else among) if self.can_precede(op, load)}
         is_shared = isinstance(load, ir.Load) and getattr(load.pointer.element, "space", "") != "global"
-        if is_shared or not ahead.isdisjoint(self.acquires):
+        has_fleeting_map = load.operands[0].producer in ahead & self._remade_maps
+        if is_shared or has_fleeting_map or not ahead.isdisjoint(self.acquires):
             return None
         return self.to_separate(load, [op for op in self.writes if op in ahead])
 
     def to_delay(self, store: Op) -> Pairs | None:
         """What lets `store` finish after all that can follow it, its own repeats apart."""
-        if any(self.can_precede(store, op) for op in self.releases):
+        if store.operands[0].producer in self._remade_maps or any(self.can_precede(store, op) for op in self.releases):
             return None
         later = [op for op in self.reads + self.writes if op is not store and self.can_precede(store, op)]
         return self.to_separate(store, later)

@@ -17,7 +17,6 @@ from itertools import count
 from tegula import ir
 from tegula.backends.cuda.planning import layout_rules as rules
 from tegula.backends.cuda.planning.coalescing import (
-    COLD,
     Footprint,
     PointerAccess,
     Team,
@@ -26,6 +25,7 @@ from tegula.backends.cuda.planning.coalescing import (
     blocked_layout,
     buffer_footprint,
     footprint_of,
+    has_a_say,
 )
 from tegula.backends.cuda.planning.layout_rules import is_tile
 from tegula.ir import Block, Kernel, Op, Value
@@ -142,7 +142,7 @@ class LayoutGraph:
             elif node.layout is None and isinstance(node.op, ir.BufferLoad | ir.BufferStore):
                 node.preferred = best_layout([buffer_footprint(node.op.buffer)], node.team)
         for nodes in alike.values():
-            voters = [node for node in nodes if node.op and COLD not in node.op.hints] or nodes
+            voters = [node for node in nodes if node.op and has_a_say(node.op, alignments)] or nodes
             layout = best_layout([node.footprint for node in voters if node.footprint], nodes[0].team)
             for node in nodes:
                 node.preferred = layout

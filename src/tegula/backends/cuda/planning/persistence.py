@@ -9,10 +9,10 @@ from __future__ import annotations
 from typing import Literal
 
 from tegula import ir
-from tegula.backends.cuda.planning.decisions import Plan
+from tegula.backends.cuda.planning.decisions import Plan, add_grid_parameters, is_made_on_device
 from tegula.backends.cuda.planning.hazards import Hazards
 from tegula.backends.cuda.planning.loops import PRODUCTS, holds
-from tegula.ir import Block, Builder, Kernel, Op, Parameter, TileType, Value
+from tegula.ir import Block, Builder, Kernel, Op, TileType, Value
 
 Dealing = Literal["in turn", "in pairs"]
 _MONOTONIC = ("add", "sub", "mul", "div", "min", "max")
@@ -25,6 +25,8 @@ def choose_dealing(kernel: Kernel, plan: Plan) -> Dealing | None:
     pending: list[Value] = []
     for op in kernel.walk():
         if isinstance(op, ir.While | ir.Print | ir.Assert) or (isinstance(op, ir.If) and holds(op, PRODUCTS)):
+            return None
+        if is_made_on_device(op, kernel):
             return None
         if isinstance(op, ir.For):
             pending += [op.start, op.stop, op.step]
@@ -46,13 +48,12 @@ def choose_dealing(kernel: Kernel, plan: Plan) -> Dealing | None:
 
 
 def loop_over_programs(kernel: Kernel, plan: Plan, dealing: Dealing) -> None:
-    program = kernel.body
-    arguments = [Value(TileType(ir.i32)) for _ in range(3)]
-    kernel.parameters += [Parameter(f"grid.{name}") for name in "xyz"]
-    kernel.body = Block([*program.arguments, *arguments])
+    plan.resident = plan.blocks_per_multiprocessor
+    add_grid_parameters(kernel, plan)
+    program, kernel.body = kernel.body, Block(kernel.body.arguments)
     body = Block.taking([TileType(ir.u32)])
     outside, inside = Builder(kernel.body, kernel.location), Builder(body, kernel.location)
-    sides = [outside.cast(side, ir.u32) for side in arguments]
+    sides = [outside.cast(side, ir.u32) for side in plan.grid]
     total = outside.binary("mul", outside.binary("mul", sides[0], sides[1]), sides[2])
     block, blocks = (outside.cast(outside.emit(query(0)), ir.u32) for query in (ir.ProgramId, ir.NumPrograms))
     if dealing == "in turn":
@@ -72,13 +73,12 @@ def loop_over_programs(kernel: Kernel, plan: Plan, dealing: Dealing) -> None:
 
     def locate(op: Op, builder: Builder) -> list[Value] | None:
         if isinstance(op, ir.ProgramId | ir.NumPrograms):
-            return [(place if isinstance(op, ir.ProgramId) else arguments)[op.axis]]
+            return [(place if isinstance(op, ir.ProgramId) else plan.grid)[op.axis]]
         return None
 
     ir.rewrite(program, locate)
     body.ops += program.ops
     plan.program_loop = ir.For(bounds[0], bounds[1], bounds[2], [], body, num_stages=1)
-    plan.resident = plan.blocks_per_multiprocessor
     outside.append(plan.program_loop)
 
 

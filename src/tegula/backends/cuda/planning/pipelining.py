@@ -1,7 +1,7 @@
 """Starts a loop's loads some iterations before they are used, in the warps that use them.
 
 With `n` stages, iteration `i` waits for slot `i % n` and starts iteration `i + n - 1`'s `cp.async` or TMA.
-Loads that cannot be copied, or that feed no product, run one iteration ahead into registers.
+Loads that cannot be copied, or for which that does not pay, run one iteration ahead into registers.
 """
 
 from __future__ import annotations
@@ -29,7 +29,11 @@ from tegula.layouts.linear import WARP_SIZE
 from tegula.passes.alignment import Alignments
 from tegula.passes.cleanup.control_flow import count_trips
 
+SHARED_MEMORY = "shared_memory"
+"""The author's hint that a load should go through shared memory."""
 _SMALLEST_COPY = 4  # Bytes that `cp.async` moves for one thread.
+_REDUCTION_STAGES = 4
+_REDUCTION_ROOM = 3584  # Bytes for each warp that still let a multiprocessor hold all the warps that it can.
 _MOST_PREFETCHED = 32  # Registers of each thread.
 
 
@@ -46,6 +50,32 @@ def prefetch_loads(kernel: Kernel, plan: Plan) -> None:
     _visit_loops(kernel, plan, _load_ahead)
 
 
+def stage_hinted_loads(kernel: Kernel, plan: Plan) -> None:
+    """Each starts where it stands, and is awaited at its first use or before the next effect."""
+    alignments, room = Alignments(kernel), plan.shared_bytes // 2 - occupancy.allocated_bytes(kernel.body)
+    for block in _own_blocks(kernel.body):
+        hinted = [op for op in block.ops if isinstance(op, ir.Load) and SHARED_MEMORY in op.hints]
+        edits = Edits(block)
+        for stream in find_streams(block, [op for op in hinted if _can_copy(op, alignments, plan)], alignments):
+            if (room := room - stream.nbytes) < 0:
+                break
+            start = edits.before(stream.place)
+            buffer, zero = stream.allocate(start, 1), start.constant(0, ir.i32)
+            _start_copy(start, stream.load, entry(start, buffer, zero), is_free=False)
+            start.append(ir.AsyncCommit())
+            effects = (at for at in range(stream.place, stream.first) if ir.has_effects(block.ops[at]))
+            edits.before(next(effects, stream.first)).append(ir.AsyncWait(0))
+            edits.read_from(stream, buffer, zero)
+        edits.apply()
+
+
+def _start_copy(builder: Builder, load: Op, slot: Value, is_free: bool) -> None:
+    assert isinstance(load, ir.Load)
+    copy = ir.AsyncCopy(slot, load.pointer, load.mask, load.cache, load.eviction, is_free)
+    copy.location = load.location
+    builder.append(copy)
+
+
 class _Survey:
     """What is known of a kernel before any of its loops is changed."""
 
@@ -53,6 +83,11 @@ class _Survey:
         self.kernel, self.plan = kernel, plan
         self.alignments = Alignments(kernel)
         self._hazards = Hazards(kernel, plan)
+
+    def is_streamed(self, load: TileLoad) -> bool:
+        """Whether nothing else reads its array. A second pass would want the L1 cache, which copies skip."""
+        others = [read for read in self._hazards.reads if read is not load]
+        return getattr(load, "eviction", "") != "evict_last" and self._hazards.to_separate(load, others) is not None
 
     def choose(self, loop: For, loads: Sequence[TileLoad], may_speculate: bool) -> tuple[list[TileLoad], Pairs]:
         """The loads that can run early, less those that only give the others their addresses."""
@@ -95,22 +130,30 @@ def _own_blocks(block: Block) -> list[Block]:
     return [block, *(found for blocks in inner for each in blocks for found in _own_blocks(each))]
 
 
-def _can_copy(load: TileLoad, survey: _Survey) -> bool:
+def _can_copy(load: TileLoad, alignments: Alignments, plan: Plan) -> bool:
     if isinstance(load, ir.DescriptorLoad):
         return True
-    if not (load.reads and load.result.shape) or isinstance(load.result.element, ir.PointerType):
+    is_global = getattr(load.pointer.element, "space", None) == "global"
+    if not (load.reads and is_global and load.result.shape) or isinstance(load.result.element, ir.PointerType):
         return False
-    footprint = footprint_of(load, survey.alignments)
-    for_each_thread = byte_size(load.result) // (survey.plan.num_warps * WARP_SIZE)
+    footprint = footprint_of(load, alignments)
+    for_each_thread = byte_size(load.result) // (plan.num_warps * WARP_SIZE)
     return min(footprint.vector * footprint.element_bytes, for_each_thread) >= _SMALLEST_COPY
 
 
 def _copy_ahead(loop: For, before: Builder, after: Builder, survey: _Survey) -> None:
     plan, has_products = survey.plan, holds(loop, PRODUCTS)
-    loads = [op for op in loop.body.ops if isinstance(op, TileLoad) and _can_copy(op, survey)]
-    if not has_products and loop.num_stages is None:
-        loads = [load for load in loads if isinstance(load, ir.DescriptorLoad)]
-    loads, pairs = survey.choose(loop, loads, may_speculate=True)
+    loads = [op for op in loop.body.ops if isinstance(op, TileLoad) and _can_copy(op, survey.alignments, plan)]
+    stages, is_asked = stages_of(loop, plan), has_products or loop.num_stages is not None
+    if not is_asked and (
+        asked := [op for op in loads if isinstance(op, ir.DescriptorLoad) or SHARED_MEMORY in op.hints]
+    ):
+        loads, is_asked = asked, True
+    elif not is_asked:
+        loads = [load for load in loads if survey.is_streamed(load)]
+        fitting = _REDUCTION_ROOM * plan.num_warps // max(sum(byte_size(load.result) for load in loads), 1)
+        stages = min(fitting, _REDUCTION_STAGES) if fitting > 2 and (count_trips(loop) or fitting) > 2 else 1
+    loads, pairs = survey.choose(loop, loads, may_speculate=is_asked)
     streams = find_streams(loop.body, loads, survey.alignments)
     replaced = [staging.buffer.producer for stream in streams for staging in stream.stagings]
     beside = [value.producer for value in ir.captured_values(loop)] + list(loop.body.walk(ir.Allocate))
@@ -118,7 +161,7 @@ def _copy_ahead(loop: For, before: Builder, after: Builder, survey: _Survey) -> 
         beside += survey.kernel.body.ops
     roots = {_allocation(op) for op in beside} - {None, *replaced}
     room = plan.shared_bytes - sum(byte_size(op.result) for op in roots if op) - 2 * occupancy.SMALL_BUFFERS
-    slots = min(stages_of(loop, plan), room // max(sum(stream.nbytes for stream in streams), 1))
+    slots = min(stages, room // max(sum(stream.nbytes for stream in streams), 1))
     if streams and slots > 1:
         plan.require_apart(pairs)
         plan.has_rings = True
@@ -162,6 +205,8 @@ class _Pipeline:
             # The last iteration's products may read the previous slot until this one's have been started.
             state = self._start(edits.after(len(ops) - 1), state, previous, is_free=False)
         else:
+            if products and self._has_copies:
+                waiting.append(ir.ProxyFence())  # So that this barrier also serves the products.
             waiting.append(ir.Barrier())
             starting = edits.after(first) if ops[first] in products else waiting
             state = self._start(starting, state, previous, is_free=True)
@@ -180,9 +225,7 @@ class _Pipeline:
                 slot = entry(builder, ring, index)
                 if isinstance(load, ir.Load):
                     restrict(builder, load, state[0])
-                    copy = ir.AsyncCopy(slot, load.pointer, load.mask, load.cache, load.eviction, is_free)
-                    copy.location = load.location
-                    builder.append(copy)
+                    _start_copy(builder, load, slot, is_free)
                 else:
                     bulk[load] = slot
             if self._has_copies:

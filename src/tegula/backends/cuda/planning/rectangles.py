@@ -1,12 +1,8 @@
 """Turns loads and stores of rectangles through pointers into descriptor accesses, which TMA serves.
 
-The tensor map describes one tile anywhere in memory, so it depends on nothing but the distance between rows. Its base
-is an origin that the launcher provides, and that the hardware reads when a box lies wholly over the edge.
-
-    axis 0   steps of 2**34 bytes  \\  their coordinates spell the tile's distance from the origin, modulo 2**64
-    axis 1   steps of 16 bytes     /
-    axis 2   the tile's rows           a mask that cuts off the last n rows or columns starts the box at n, which
-    axis 3   the tile's columns        pushes as many over the edge; the address moves back to make up for it
+The descriptor is anchored, and describes just one tile, so its tensor map depends on nothing but the distance between
+rows. A mask that cuts off the last n rows or columns starts the box at n, which pushes as many over the edge; the base
+moves back to make up for it.
 
 An axis that is masked on both sides, as a block pointer's are, has its true length and coordinate instead.
 """
@@ -18,6 +14,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 
 from tegula import ir
+from tegula.backends.cuda.planning.anchoring import access_block, anchor
 from tegula.backends.cuda.planning.coalescing import contiguous_axis
 from tegula.backends.cuda.planning.dead_lanes import DeadLanes
 from tegula.backends.cuda.planning.decisions import Plan, follows_from_parameters
@@ -29,9 +26,8 @@ from tegula.backends.cuda.planning.staging import byte_size
 from tegula.backends.cuda.planning.streams import feeding_products, has_filler
 from tegula.ir import Block, Builder, Kernel, Op, Value
 from tegula.passes.access import AccessAnalysis, Atom, Coordinate, Index, Leaf
-from tegula.passes.alignment import VECTOR_BYTES, Alignments
+from tegula.passes.alignment import VECTOR_BYTES, Alignments, has_non_negative_left
 
-_COORDINATE_BITS = 30
 _SHORTEST_ROW = 32
 _LIGHTEST_ITERATION = 16 * 1024  # Bytes. With fewer, `cp.async` is faster.
 _SMALLEST_TILE = 2048
@@ -81,7 +77,6 @@ class _Promotion:
         self._replacements: dict[Value, Value] = {}
         promises = [op for op in kernel.walk(ir.Promise) if op.kind == "max_contiguous"]
         self._promised = {_unpromised(op.source): max(op.figures) for op in promises}
-        self._origin = Value(ir.TileType(ir.u64))
 
     def run(self) -> None:
         operands, hazards = feeding_products(self._kernel.body), Hazards(self._kernel, self._plan)
@@ -99,15 +94,11 @@ class _Promotion:
             if pairs is not None and (rectangle := self._find_rectangle(op)):
                 found[op] = rectangle
                 self._plan.require_apart(pairs)
-        if found:
-            self._plan.speculative = self._plan.has_origin = True
-            self._kernel.parameters.append(ir.Parameter("tma.origin"))
-            self._kernel.body.arguments.append(self._origin)
-            ir.rewrite(
-                self._kernel.body,
-                lambda op, b: self._describe(op, found[op], b) if op in found else None,
-                self._replacements,
-            )
+
+        def describe(op: Op, builder: Builder) -> Sequence[Value] | None:
+            return self._describe(op, found[op], builder) if op in found else None
+
+        ir.rewrite(self._kernel.body, describe, self._replacements)
 
     def _find_rectangle(self, access: Op) -> _Rectangle | None:
         assert isinstance(access, ir.Load | ir.Store)
@@ -135,13 +126,17 @@ class _Promotion:
         if not isinstance(atom, Leaf) or len(atom.varying) != 1:
             return Index.of(atom)
         (axis,) = atom.varying
+        is_promised = self._promised.get(atom.value, 1) >= atom.value.type.count
         match atom.value.producer:
-            case ir.Binary(kind="rem", left=index, right=limit) if self._alignments[index].non_negative:
-                is_run = True  # If the limit is a multiple of the tile's length.
+            case ir.Binary(kind="rem", left=index, right=limit) as wrap:
+                is_plain = has_non_negative_left(
+                    wrap, self._alignments
+                )  # Whether lanes within the limit are unchanged.
+                is_run = is_plain or is_promised  # If the limit is a multiple of the tile's length.
             case ir.Select(condition=Value(producer=ir.Compare(predicate="lt", left=index, right=limit)), if_true=kept):
                 if kept is not index:
                     return Index.of(atom)
-                is_run = self._promised.get(atom.value, 1) >= atom.value.type.count
+                is_plain, is_run = True, is_promised
             case _:
                 return Index.of(atom)
         line, period = (self._analysis.index(value).moved(atom.axes) for value in (index, limit))
@@ -153,6 +148,7 @@ class _Promotion:
         )
         if (
             isinstance(access, ir.Load)
+            and is_plain
             and is_whole
             and self._dead_lanes.are_dead(access.result, axis, line.start - period)
         ):
@@ -177,13 +173,17 @@ class _Promotion:
                 side.margins.append(excess.start)
             elif slope is not None and slope.constant == -1 and side.start is None:
                 start = Index.of(-1) - excess.start
-                side.start = None if _is_plainly_non_negative(start) else start
+                side.start = None if self._is_non_negative(start) else start
             else:
                 return False
         return not (rectangle.guards and rectangle.sides[1 - rectangle.axis].start) and all(
             side.start is None or (len(side.margins) == 1 and self._is_launch_known(side.start - side.margins[0]))
             for side in rectangle.sides
         )
+
+    def _is_non_negative(self, index: Index) -> bool:
+        leaves = [atom.value for term in index.terms for atom in term.atoms if isinstance(atom, Leaf)]
+        return all(term.factor > 0 for term in index.terms) and all(self._alignments[v].non_negative for v in leaves)
 
     def _is_launch_known(self, index: Index) -> bool:
         atoms = [atom for term in index.terms for atom in term.atoms]
@@ -195,31 +195,20 @@ class _Promotion:
         for period, length in rectangle.periods:
             self._plan.require_multiple(scalars.of(period), length)
         shape, order = access.pointer.shape, (1 - rectangle.axis, rectangle.axis)
-        descriptor, offsets = _locate(rectangle, shape, self._origin, scalars)
-        self._plan.described[descriptor] = scalars.current(rectangle.base)
+        array, coordinates = _locate(rectangle, shape, scalars)
+        descriptor, leading = anchor(self._kernel, self._plan, builder, array)
         if isinstance(access, ir.Store):
             value = access.value if rectangle.axis else builder.emit(ir.Permute(access.value, order))
-            builder.append(ir.DescriptorStore(descriptor, offsets, builder.emit(ir.Reshape(value, descriptor.shape))))
-            return []
-        tile = builder.emit(ir.Reshape(builder.emit(ir.DescriptorLoad(descriptor, offsets)), descriptor.shape[2:]))
+            return access_block(builder, ir.DescriptorStore(descriptor, leading + coordinates, value))
+        (tile,) = access_block(builder, ir.DescriptorLoad(descriptor, leading + coordinates))
         tile = tile if rectangle.axis else builder.emit(ir.Permute(tile, order))
-        return [
-            builder.select(access.mask, tile, access.other)
-            if access.mask and access.other and has_filler(access)
-            else tile
-        ]
+        if access.mask and access.other and has_filler(access):
+            tile = builder.select(access.mask, tile, access.other)
+        return [tile]
 
 
 def _unpromised(value: Value) -> Value:
     return _unpromised(value.producer.source) if isinstance(value.producer, ir.Promise) else value
-
-
-def _is_plainly_non_negative(index: Index) -> bool:
-    return all(
-        term.factor > 0
-        and all(isinstance(atom, Leaf) and isinstance(atom.value.producer, ir.ProgramId) for atom in term.atoms)
-        for term in index.terms
-    )
 
 
 class _Scalars:
@@ -256,10 +245,10 @@ class _Scalars:
         return self.builder.emit(ir.Reshape(self.builder.emit(picked), ()))
 
 
-def _locate(rectangle: _Rectangle, shape: ir.Shape, origin: Value, scalars: _Scalars) -> tuple[Value, list[Value]]:
+def _locate(rectangle: _Rectangle, shape: ir.Shape, scalars: _Scalars) -> tuple[ir.MakeDescriptor, list[Value]]:
     """The descriptor, and the offsets at which it finds the tile."""
     builder, base = scalars.builder, scalars.current(rectangle.base)
-    size, stride = base.type.pointee.size, scalars.of(rectangle.stride)
+    stride = scalars.of(rectangle.stride)
     corner, lengths, coordinates = scalars.of(rectangle.corner), [], []
     for axis in (1 - rectangle.axis, rectangle.axis):
         side, length = rectangle.sides[axis], builder.constant(shape[axis], ir.i64)
@@ -276,14 +265,5 @@ def _locate(rectangle: _Rectangle, shape: ir.Shape, origin: Value, scalars: _Sca
         corner = builder.binary("sub", corner, moved)
         lengths.append(builder.cast(length, ir.i32))
         coordinates.append(builder.cast(coordinate, ir.i32))
-    address = builder.binary("sub", builder.cast(builder.emit(ir.AddPointer(base, corner)), ir.u64), origin)
-    units = builder.binary("shr", address, 4)
-    high = builder.cast(builder.binary("shr", units, _COORDINATE_BITS), ir.i32)
-    low = builder.binary("and", builder.cast(units, ir.i32), (1 << _COORDINATE_BITS) - 1)
-
-    start = builder.cast(origin, base.element)
-    sizes = [builder.constant(1 << _COORDINATE_BITS, ir.i32)] * 2 + lengths
-    steps = [builder.constant(step // size, ir.i64) for step in (VECTOR_BYTES << _COORDINATE_BITS, VECTOR_BYTES)]
-    block = (1, 1, shape[1 - rectangle.axis], shape[rectangle.axis])
-    descriptor = builder.emit(ir.MakeDescriptor(start, sizes, [*steps, stride, builder.constant(1, ir.i64)], block))
-    return descriptor, [high, low, *coordinates]
+    strides, block = [stride, builder.constant(1, ir.i64)], (shape[1 - rectangle.axis], shape[rectangle.axis])
+    return ir.MakeDescriptor(builder.emit(ir.AddPointer(base, corner)), lengths, strides, block), coordinates

@@ -120,6 +120,8 @@ class Edits:
             self._replacements[load.result] = tile
 
     def apply(self) -> None:
+        if not self._before and not self._after:
+            return
         ops: list[Op] = []
         for op in self._block.ops:
             ops += self._before[op].ops + ([] if op in self._removed else [op]) + self._after[op].ops
