@@ -103,3 +103,16 @@ def test_other_processors_get_their_own_instructions(processor, instruction):
         attention.causal_attention, halves, halves, halves, halves, 128, 0.1, 32, 32, 32, processor=processor
     )[1]
     assert instruction in native.compile_assembly(str(module), native.named_processor(processor))
+
+
+@tegula.jit
+def shuffled(x):
+    i = tl.arange(0, 64)
+    v = tl.load(x + i)
+    for _ in tl.static_range(600):
+        v = tl.ravel(tl.trans(tl.reshape(v, (4, 16))))
+    tl.store(x + i, v)
+
+
+def test_views_cost_no_code_however_many():
+    assert size_of(lower(shuffled, X)[0]) < 100

@@ -285,3 +285,46 @@ def test_a_product_is_left_out_only_where_nothing_sees_it(kind):
             assert_array_equal(sums[0, : rows + 9], (3 * a @ b).sum(1)[: rows + 9])
         if kind == "growing":
             assert_array_equal(sums[: 2 * rows], (3 * a @ b)[: 2 * rows])
+
+
+@tegula.jit
+def sometimes(x, out, steps, N: tl.constexpr):
+    at = tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :]
+    a = tl.load(x + at)
+    b, c = a * 2, a * 3
+    for step in range(steps):
+        seen = tl.trans(c)
+        if step % 2 == 0:
+            a, b, c = b + tl.trans(a), a - 1, c + 1
+            c += seen
+        elif step == 3:
+            b = tl.dot(a, c, b, input_precision="ieee")
+    tl.store(out + at, a + 3 * b + 5 * c)
+
+
+def test_tiles_that_only_one_branch_changes():
+    x = whole_numbers(16, 16) % 5
+    a, b, c = x, x * 2, x * 3
+    for step in range(6):
+        out = np.zeros_like(x)
+        sometimes[(1,)](x, out, step, 16)
+        assert_array_equal(out, a + 3 * b + 5 * c)
+        if step % 2 == 0:
+            a, b, c = b + a.T, a - 1, c + 1 + c.T
+        elif step == 3:
+            b = a @ c + b
+
+
+@tegula.jit
+def extremes(x, out, cols, N: tl.constexpr):
+    c = tl.arange(0, N)
+    v = tl.load(x + tl.program_id(0) * cols + c, c < cols, other=float("nan"))
+    tl.store(out + 2 * tl.program_id(0), tl.max(v))
+    tl.store(out + 2 * tl.program_id(0) + 1, tl.min(v))
+
+
+def test_long_rows_ignore_nan_unless_there_is_nothing_else():
+    x, out = np.full((6, 700), np.nan, np.float32), np.zeros((6, 2), np.float32)
+    x[1, 333], x[2, 699], x[3, ::2], x[4, 1::3], x[5] = -np.inf, np.inf, -np.nan, 2, whole_numbers(700)
+    extremes[(6,)](x, out, 700, 1024)
+    assert_array_equal(out.T, [np.fmax.reduce(x, 1), np.fmin.reduce(x, 1)])

@@ -11,7 +11,7 @@ from tegula.backends.cpu.lowering import dots, elements, sorts
 from tegula.backends.cpu.lowering.bypassing import plan_bypasses
 from tegula.backends.cpu.lowering.facts import Facts
 from tegula.backends.cpu.lowering.nests import Detour, Nest, copy_tile
-from tegula.backends.cpu.lowering.positions import RENAMINGS
+from tegula.backends.cpu.lowering.positions import RENAMINGS, VIEWS
 from tegula.backends.cpu.lowering.prefetching import open_streams, plan_prefetches
 from tegula.backends.cpu.lowering.ranges import Ranges
 from tegula.backends.cpu.lowering.schedule import Stage, schedule_block
@@ -36,19 +36,20 @@ def lower_to_loops(kernel: ir.Kernel, processor: Processor, cache_bytes: int | N
 class _BlockLowering:
     """`targets` has a buffer for each tile that the block yields, and `None` for each scalar.
 
-    A tile is written straight to its target if the target's old contents are dead by then, and otherwise copied.
+    At first the targets hold the `owned` tiles, or nothing. A tile is written straight to its target if the target's
+    old contents are dead by then, and is otherwise copied at the end.
     """
 
-    def __init__(self, tiles: Tiles, block: ir.Block, targets: Sequence[Value | None] | None = None) -> None:
+    def __init__(
+        self, tiles: Tiles, block: ir.Block, targets: Sequence[Value | None] = (), owned: Sequence[Value] = ()
+    ) -> None:
         self.tiles, self.code, self.block = tiles, tiles.code, block
-        self.targets = [None] * len(block.yields) if targets is None else list(targets)
+        self.targets = targets
         self.reserved = set(filter(None, self.targets))
-        self.owns_arguments = targets is not None
-        held = {tiles.buffers[argument] for argument in block.arguments if argument.shape}
-        self.vacant = self.reserved - held
+        self.vacant = self.reserved - {tiles.buffers[value] for value in owned if value.shape}
         self.taken: set[Value] = set()  # By the current stage.
         self.wishes: dict[Value, Value] = {}
-        self.stages = schedule_block(block, tiles.facts)
+        self.stages = schedule_block(block, tiles.facts, owned)
         plan_bypasses(tiles, self.stages)
         self.prefetches = plan_prefetches(tiles, self.stages, is_whole=not tiles.loop_depth)
         self.loans: dict[Value, dots.Rows] = {}
@@ -69,8 +70,6 @@ class _BlockLowering:
     def run(self) -> State:
         """Give the scalars that the block yields."""
         for stage in self.stages:
-            if not self.owns_arguments:
-                stage.dying = {value: may for value, may in stage.dying.items() if value.producer}
             ending = [self.tiles.buffers.get(value) for value in stage.dying]
             self.taken.clear()
             self.code.location = (stage.op or stage.ops[-1]).location
@@ -127,15 +126,7 @@ class _BlockLowering:
     def _lower(self, stage: Stage) -> None:
         match stage.op:
             case None if stage.is_loan:
-                (load,) = stage.ops
-                assert isinstance(load, ir.Load)
-                self.loans[load.result] = dots.borrow(
-                    self.tiles,
-                    load,
-                    lambda buffer: Nest(
-                        self.tiles, stage.shape, [load], {load.result: buffer}, tests_whole=False
-                    ).build(),
-                )
+                self._lower_loan(stage)
             case None:
                 self._lower_nest(stage)
             case ir.If() as op:
@@ -148,6 +139,15 @@ class _BlockLowering:
                 self.tiles.buffers[op.result] = sorts.sort_in_place(self.tiles, op, self._copy_of(op.source))
             case op:
                 elements.lower_op(self.tiles, op)
+
+    def _lower_loan(self, stage: Stage) -> None:
+        (load,) = stage.ops
+        assert isinstance(load, ir.Load)
+
+        def copy_to(buffer: Value) -> None:
+            Nest(self.tiles, stage.shape, [load], {load.result: buffer}, tests_whole=False).build()
+
+        self.loans[load.result] = dots.borrow(self.tiles, load, copy_to)
 
     def _lower_nest(self, stage: Stage) -> None:
         tiles, store = self.tiles, stage.store
@@ -193,9 +193,20 @@ class _BlockLowering:
 
     def _lower_if(self, op: ir.If, stage: Stage) -> None:
         tiles = self.tiles
-        buffers = [self._buffer_for(result, stage, []) if result.shape else None for result in op.results]
-        then, otherwise = (_BlockLowering(tiles, block, buffers).run for block in op.blocks)
+        # A tile that one branch passes on unchanged stays where it is, if it is seen only under its own name.
+        kept = [value for value in stage.dying if value.element.is_float and self._has_no_views(value, op)]
+        stage.dying.update(dict.fromkeys(kept, True))
+        buffers = [
+            self._buffer_for(result, stage, [value for value in yielded if value in kept]) if result.shape else None
+            for result, *yielded in zip(op.results, op.then.yields, op.otherwise.yields)
+        ]
+        owned = [value for value in kept if tiles.buffers.get(value) in self.taken]
+        then, otherwise = (_BlockLowering(tiles, block, buffers, owned).run for block in op.blocks)
         self._bind(op.results, buffers, self.code.branch(tiles.scalars[op.condition], then, otherwise))
+
+    def _has_no_views(self, value: Value, branch: ir.If) -> bool:
+        inside = (*branch.then.ops, *branch.otherwise.ops)
+        return all(user in inside for user in self.tiles.facts.users[value] if isinstance(user, VIEWS))
 
     def _lower_loop(self, op: ir.For | ir.While, stage: Stage) -> None:
         tiles, code = self.tiles, self.code
@@ -210,7 +221,7 @@ class _BlockLowering:
         def run_body(state: State) -> State:
             self._bind(op.carried, buffers, state)
             tiles.loop_depth += 1
-            following = _BlockLowering(tiles, op.body, buffers).run()
+            following = _BlockLowering(tiles, op.body, buffers, op.carried).run()
             tiles.loop_depth -= 1
             return following
 

@@ -9,6 +9,7 @@ element, and otherwise in a nest just before. It goes to a buffer only if someth
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -54,9 +55,9 @@ def _floats(op: ir.Op) -> bool:
     return movable and (op.pure or op.reads)
 
 
-def schedule_block(block: ir.Block, facts: Facts) -> list[Stage]:
-    """The stages in the order that they run. Whatever the block yields is still there after the last one."""
-    return _Scheduler(block, facts).run()
+def schedule_block(block: ir.Block, facts: Facts, owned: Sequence[ir.Value]) -> list[Stage]:
+    """The stages in the order that they run. `owned` are tiles from outside that nothing needs after the block."""
+    return _Scheduler(block, facts).run(owned)
 
 
 class _Scheduler:
@@ -69,7 +70,7 @@ class _Scheduler:
         self.deadlines: dict[ir.Op, int] = {}  # For a load, the next anchor that writes memory.
         self.needs: defaultdict[ir.Value, dict[Stage, bool]] = defaultdict(dict)
 
-    def run(self) -> list[Stage]:
+    def run(self, owned: Sequence[ir.Value]) -> list[Stage]:
         self._place_anchors()
         end = Stage((len(self.anchors), 0), ir.Barrier())
         for value in self.block.yields:
@@ -79,8 +80,8 @@ class _Scheduler:
                 self._add(op, self.anchored[op])
             elif op.results[0].shape:
                 self._place_tile(op)
-        for argument in self.block.arguments:
-            self._note_uses(argument, None)
+        for value in owned:
+            self._note_uses(value, None)
         stages = []
         for number, anchor in enumerate([*self.anchors, end]):
             stages += [*self.scalars[number], *reversed(self.preludes[number]), anchor]

@@ -65,6 +65,8 @@ class Sweep(LaneArithmetic):
         return self.vector(self[value])
 
     def at(self, value: Value, position: Position) -> Lanes:
+        while value.shape and isinstance(value.producer, VIEWS) and (value, position) not in self.known:
+            value, position = look_through(value, position)
         if not value.shape:
             return self.tiles.scalars[value]
         if (found := self.known.get((value, position))) is None:
@@ -75,8 +77,6 @@ class Sweep(LaneArithmetic):
     def compute(self, value: Value, position: Position) -> Lanes:
         op = value.producer
         assert op is not None and op.pure, value
-        if isinstance(op, VIEWS):
-            return self.at(*look_through(value, position))
         if isinstance(op, ir.Arange):
             return self.binary("add", self.number(position), self.code.constant(op.start, i32))
         if isinstance(op, ir.Join):
