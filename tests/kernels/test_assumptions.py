@@ -139,17 +139,23 @@ def test_a_remainder_of_a_hash_may_be_negative(target, seed):
     np.testing.assert_array_equal(out, 64 + np.fmod((starts[..., None] + np.arange(512)).astype(np.int32), 64))
 
 
+@tegula.jit
+def share_of_product(a, b, steps):
+    i, me = tl.arange(0, TILE), tl.program_id(0)
+    at = i[:, None] * TILE + i[None, :]
+    total = tl.zeros((TILE, TILE), tl.float32)
+    for step in range(steps):
+        start = (me * steps + step) * TILE * TILE
+        total = tl.dot(tl.load(a + start + at), tl.load(b + start + at), total)
+    return me, at, total
+
+
 def test_programs_of_a_product_may_wait_for_one_another(target):
     """Split-K in a fixed order: each program adds its share once the one before it has."""
 
     @tegula.jit
     def kernel(a, b, out, turn, steps):
-        i, me = tl.arange(0, TILE), tl.program_id(0)
-        at = i[:, None] * TILE + i[None, :]
-        total = tl.zeros((TILE, TILE), tl.float32)
-        for step in range(steps):
-            start = (me * steps + step) * TILE * TILE
-            total = tl.dot(tl.load(a + start + at), tl.load(b + start + at), total)
+        me, at, total = share_of_product(a, b, steps)
         while tl.atomic_add(turn, 0) != me:
             pass
         tl.store(out + at, tl.load(out + at) * 2 + total)
@@ -164,12 +170,7 @@ def test_programs_of_a_product_may_wait_for_one_another(target):
 def test_the_last_program_to_finish_sees_every_stored_product(target):
     @tegula.jit
     def kernel(a, b, parts, out, finished, steps):
-        i, me = tl.arange(0, TILE), tl.program_id(0)
-        at = i[:, None] * TILE + i[None, :]
-        total = tl.zeros((TILE, TILE), tl.float32)
-        for step in range(steps):
-            start = (me * steps + step) * TILE * TILE
-            total = tl.dot(tl.load(a + start + at), tl.load(b + start + at), total)
+        me, at, total = share_of_product(a, b, steps)
         tl.store(parts + me * TILE * TILE + at, total)
         tl.debug_barrier()
         if tl.atomic_add(finished, 1) == tl.num_programs(0) - 1:

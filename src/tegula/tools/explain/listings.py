@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 import linecache
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -58,9 +59,8 @@ def list_ir(kernel: ir.Kernel) -> list[Line]:
 
 def list_assembly(text: str) -> list[Line]:
     """PTX and a CPU's assembly both mark lines with `.file` and `.loc`."""
-    files = {
-        number: _unquote(name) for number, name in re.findall(rf"\.file\s+(\d+)\s+(?:{_STRING} )?({_STRING})", text)
-    }
+    declared = re.findall(rf"\.file\s+(\d+)\s+(?:({_STRING}) )?({_STRING})", text)
+    files = {number: os.path.join(_unquote(folder), _unquote(name)) for number, folder, name in declared}
     lines: list[Line] = []
     places: tuple[Place, ...] = ()
     for line in text.splitlines():
