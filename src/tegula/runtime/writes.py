@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from tegula import ir
 from tegula.ir.types import BufferType, TileType
+from tegula.passes.flows import flows_through
 
 
 def written_parameters(kernel: ir.Kernel) -> frozenset[int]:
@@ -32,15 +33,8 @@ def written_parameters(kernel: ir.Kernel) -> frozenset[int]:
 
 def _flows(op: ir.Op) -> Iterator[tuple[ir.Value, list[ir.Value]]]:
     """Each value that the op defines, with those that its address could come from."""
-    if isinstance(op, ir.If):
-        for result, *yielded in zip(op.results, op.then.yields, op.otherwise.yields):
-            yield result, yielded
-    elif isinstance(op, ir.For | ir.While):
-        for result, carried, *values in zip(op.results, op.carried, op.initial, op.body.yields):
-            yield result, [carried]
-            yield carried, values
-        if isinstance(op, ir.While):
-            yield from ((tested, [carried]) for tested, carried in zip(op.test.arguments, op.carried))
+    if isinstance(op, ir.If | ir.For | ir.While):
+        yield from flows_through(op)
     elif isinstance(op, ir.AddPointer):
         yield op.result, [op.pointer]
     elif not isinstance(op, ir.Load | ir.Atomic | ir.AtomicCas | ir.DescriptorLoad | ir.Compare):

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from tegula import ir
+from tegula.passes.flows import flows_through
 
 UNKNOWN = -1  # For a pointer that was loaded, made of a number, or points into a buffer.
 
@@ -34,14 +35,8 @@ def _is_pointer(value: ir.Value) -> bool:
 
 
 def _flows(op: ir.Op) -> Iterator[tuple[ir.Value, list[ir.Value]]]:
-    if isinstance(op, ir.If):
-        yield from ((result, pair) for result, *pair in zip(op.results, op.then.yields, op.otherwise.yields))
-    elif isinstance(op, ir.For | ir.While):
-        for result, carried, *values in zip(op.results, op.carried, op.initial, op.body.yields):
-            yield result, [carried]
-            yield carried, values
-        if isinstance(op, ir.While):
-            yield from ((tested, [carried]) for tested, carried in zip(op.test.arguments, op.carried))
+    if isinstance(op, ir.If | ir.For | ir.While):
+        yield from flows_through(op)
     else:
         sources = [operand for operand in op.operands if op.pure and _is_pointer(operand)]
         yield from ((result, sources) for result in op.results)
