@@ -100,6 +100,24 @@ def test_wgmma_reads_core_matrices_without_a_swizzle(target, a_order, b_order):
     np.testing.assert_array_equal(c, expected)
 
 
+@gluon.jit
+def decaying_sum(a, b, c, steps, layout: gl.constexpr, shared: gl.constexpr):
+    left = gl.allocate_shared_memory(gl.float16, [64, 16], shared, load_rows(a, 64, 16))
+    right = gl.allocate_shared_memory(gl.float16, [16, 16], shared, load_rows(b, 16, 16))
+    at = c + offsets(64, 16, layout)
+    total = hopper.warpgroup_mma_init(gl.load(at))
+    for _ in range(steps):
+        total = hopper.warpgroup_mma(left, right, hopper.warpgroup_mma_wait(0, [total]) * 2, is_async=True)
+    gl.store(at, hopper.warpgroup_mma_wait(0, [total]) * 2)
+
+
+def test_a_rescaled_accumulator_stays_in_flight_round_a_loop(target):
+    a, b, c, once = operands("f16", 64, 16, 16)
+    expected, layout = 16 * c + 14 * (once - c), gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 16, 16])
+    target.launch(decaying_sum[(1,)], a, b, c, 3, layout, gl.NVMMASharedLayout(32, 16))
+    np.testing.assert_array_equal(c, expected)
+
+
 def test_wgmma_refuses_a_layout_that_it_cannot_read(target):
     layout, plain = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 32, 8]), gl.NVMMASharedLayout(128, 32)
     with pytest.raises(CompilationError, match="K contiguous"):

@@ -7,7 +7,7 @@ nothing uses (most addresses and masks of a vector access, say) is never printed
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -145,6 +145,12 @@ class Assembly:
     def branch(self, label: str, guard: Operand = 1) -> None:
         """A branch that all lanes of a warp take alike."""
         self.effect(f"bra.uni {label}", guard)
+
+    def forget(self, registers: Iterable[str]) -> None:
+        """Drop what the current scope has computed from registers that are about to change."""
+        changing = set(registers)
+        for key in [key for key in self.known if isinstance(key, tuple) and not changing.isdisjoint(key)]:
+            del self.known[key]
 
     @contextmanager
     def scope(self) -> Iterator[None]:

@@ -6,53 +6,13 @@ from collections.abc import Sequence
 
 from tegula import ir
 from tegula.backends.cuda.codegen import integers
+from tegula.backends.cuda.codegen.accumulators import inherited_accumulator, may_overwrite, product_that_refills
 from tegula.backends.cuda.codegen.assembly import Operand
 from tegula.backends.cuda.codegen.emitter import Emitter, lowers
 from tegula.backends.cuda.codegen.machine import Tile
 from tegula.backends.cuda.codegen.packing import is_packed, pack, register_bits, unpack
 from tegula.backends.cuda.codegen.trace import Branch, Loop, Trace
 from tegula.ir import BufferType, TileType, Value
-
-
-def may_overwrite(emitter: Emitter, value: Value) -> bool:
-    """Whether `value` is an accumulator whose one use (in each branch) may take its registers over.
-
-    A product that is still in flight must stay where it is: even copying it would be a use before the wait.
-    """
-    return value in emitter.fact(_find_accumulators)
-
-
-def _find_accumulators(emitter: Emitter) -> set[Value]:
-    if not any(emitter.kernel.walk(ir.WarpgroupMma)):
-        return set()
-    owners: set[Value] = set()
-
-    def visit(block: ir.Block) -> dict[Value, int]:
-        """The most uses of each outer value on any one way through the block."""
-        uses: dict[Value, int] = {}
-        for op in block.ops:
-            inner = [visit(each) for each in op.blocks]
-            for value in {value for counts in inner for value in counts}:
-                count = max(counts.get(value, 0) for counts in inner) if isinstance(op, ir.If) else 2
-                uses[value] = uses.get(value, 0) + count
-            for value in op.operands:
-                uses[value] = uses.get(value, 0) + 1
-        for value in block.yields:
-            uses[value] = uses.get(value, 0) + 1
-        defined = [*block.arguments, *(result for op in block.ops for result in op.results)]
-        owners.update(value for value in defined if uses.pop(value, 0) <= 1)
-        return uses
-
-    visit(emitter.kernel.body)
-    found: set[Value] = set()
-    for op in emitter.kernel.walk():
-        if isinstance(op, ir.For | ir.While):
-            found.update(value for value in (*op.carried, *op.results) if value.shape and value in owners)
-        elif isinstance(op, ir.WarpgroupMma | ir.If):
-            found.update(value for value in op.results if value.shape and value in owners)
-        elif isinstance(op, ir.WarpgroupWait):
-            found.update(result for result, value in zip(op.results, op.values) if value in found and result in owners)
-    return {value for value in found if isinstance(value.type, TileType) and value.element.bits >= 16}
 
 
 class _Variable:
@@ -105,28 +65,10 @@ def _bind(variables: Sequence[_Variable], values: Sequence[Value]) -> None:
         variable.bind(value)
 
 
-def _inherited(emitter: Emitter, op: ir.If, number: int) -> Value | None:
-    """The accumulator from before the branch that one arm hands on, changed or not, as result `number`."""
-    for block in op.blocks:
-        value = block.yields[number]
-        while value not in emitter.tiles and may_overwrite(emitter, value):
-            if isinstance(producer := value.producer, ir.WarpgroupMma):
-                value = producer.accumulator
-            elif isinstance(producer, ir.WarpgroupWait):
-                value = producer.values[producer.results.index(value)]
-            elif isinstance(producer, ir.For):
-                value = producer.initial[producer.results.index(value)]
-            else:
-                break
-        if value in emitter.tiles and may_overwrite(emitter, value):
-            return value
-    return None
-
-
 @lowers(ir.If)
 def _if(emitter: Emitter, op: ir.If) -> None:
     code, branch = emitter.code, Branch([[], []])
-    inherited = [_inherited(emitter, op, number) for number in range(len(op.results))]
+    inherited = [inherited_accumulator(emitter, op, number) for number in range(len(op.results))]
     variables = [
         _Variable(emitter, result, value if inherited.count(value) == 1 else None)
         for result, value in zip(op.results, inherited)
@@ -147,6 +89,9 @@ def _if(emitter: Emitter, op: ir.If) -> None:
 def _enter_loop(emitter: Emitter, op: ir.For | ir.While) -> tuple[list[_Variable], Trace]:
     variables = [_Variable(emitter, carried, initial) for carried, initial in zip(op.carried, op.initial)]
     _assign(emitter, variables, op.initial)
+    for variable, carried, yielded in zip(variables, op.carried, op.body.yields):
+        if product := product_that_refills(emitter, op.body, carried, yielded):
+            emitter.homes[product] = Tile(variable.columns, variable.words, variable.bits)
     loop = Loop(emitter.slot(), [])
     emitter.trace.append(loop)
     return variables, loop.body

@@ -58,6 +58,8 @@ class Emitter(Machine):
         self.needs = Needs(registers=options.maxnreg)
         self.tiles: dict[Value, Tile] = {}
         self.allocations: dict[Value, Allocation] = {}
+        self.homes: dict[Op, Tile] = {}
+        """For some products, the registers of the loop that their result is carried round."""
         self.origins = Origins(kernel)
         self._facts: dict[Callable[[Emitter], Any], Any] = {}
 

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 
 from tegula import ir
 from tegula.backends.cuda.codegen import integers
+from tegula.backends.cuda.codegen.accumulators import may_overwrite
 from tegula.backends.cuda.codegen.assembly import Operand, braced
 from tegula.backends.cuda.codegen.buffers import window_of
-from tegula.backends.cuda.codegen.control import may_overwrite
+from tegula.backends.cuda.codegen.conversions import convert
 from tegula.backends.cuda.codegen.dots import Product, tensor_core_type
 from tegula.backends.cuda.codegen.emitter import Emitter, lowers
 from tegula.backends.cuda.codegen.numbers import type_name
@@ -89,6 +90,23 @@ def _wait(emitter: Emitter, pending: int) -> None:
     emitter.trace.append(Wait("products", drains=pending == 0))
 
 
+def _accumulators(
+    emitter: Emitter, op: ir.WarpgroupMma, pieces: Columns, given: list[Operand], keeps: Operand
+) -> list[str]:
+    """Registers that the product may overwrite, holding the `given` words unless those are not kept."""
+    code, home = emitter.code, emitter.homes.get(op)
+    if may_overwrite(emitter, op.accumulator) and emitter.tiles[op.accumulator].columns.thread == pieces.thread:
+        return [code.text(word) for word in given]
+    if home and home.columns.thread == pieces.thread:
+        sums = [code.text(word) for word in convert(emitter, home, pieces).registers]
+        code.forget(sums)
+    else:
+        sums = code.registers(32, len(given))
+    for target, word in zip(sums, given if keeps != 0 else ()):
+        code.move(target, word)
+    return sums
+
+
 @lowers(ir.WarpgroupMma)
 def _warpgroup_mma(emitter: Emitter, op: ir.WarpgroupMma) -> None:
     code, result, bits = emitter.code, op.result.dtype, op.right.element.bits
@@ -131,10 +149,7 @@ def _warpgroup_mma(emitter: Emitter, op: ir.WarpgroupMma) -> None:
             _wait(emitter, 0)
             sums = [code.compute("add.rn.f32", 32, *pair) for pair in zip(sums, partial)]
     else:
-        if may_overwrite(emitter, op.accumulator) and emitter.tiles[op.accumulator].columns.thread == columns.thread:
-            sums = [code.text(word) for word in given]
-        else:
-            sums = code.registers(32, len(given)) if keeps == 0 else [code.copy(word, 32) for word in given]
+        sums = _accumulators(emitter, op, pieces, given, keeps)
         _issue(emitter, instructions(sums, range(0, shapes.depth, depth), keeps))
         if not op.is_async:
             _wait(emitter, 0)
