@@ -328,3 +328,18 @@ def test_long_rows_ignore_nan_unless_there_is_nothing_else():
     x[1, 333], x[2, 699], x[3, ::2], x[4, 1::3], x[5] = -np.inf, np.inf, -np.nan, 2, whole_numbers(700)
     extremes[(6,)](x, out, 700, 1024)
     assert_array_equal(out.T, [np.fmax.reduce(x, 1), np.fmin.reduce(x, 1)])
+
+
+@tegula.jit
+def long_sums(x, out, n, N: tl.constexpr):
+    v = tl.load(x + tl.arange(0, N), tl.arange(0, N) < n)
+    total = tl.sum(v)
+    tl.store(out, total)
+    tl.store(out + 1, tl.sum(v / total))
+
+
+def test_a_long_sum_keeps_its_small_terms():
+    x, out = np.full(65001, 5e-8, np.float32), np.zeros(2, np.float32)
+    x[0] = 1
+    long_sums[(1,)](x, out, len(x), 65536)
+    assert_allclose(out, [x.sum(dtype=np.float64), (x / out[0]).sum(dtype=np.float64)], rtol=1e-5)

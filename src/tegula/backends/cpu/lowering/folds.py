@@ -30,6 +30,7 @@ class Fold:
 
     can_widen = True
     needs_every_lane = True
+    rounds = False  # Whether its state is a float sum, whose error grows with each term.
 
     def __init__(self, op: ir.Fold, space: Space, width: int) -> None:
         self.op, self.space, self.code, self.width = op, space, space.tiles.code, width
@@ -126,6 +127,7 @@ class RowReduction(Reduction):
     def __init__(self, op: ir.Reduce, space: Space, width: int) -> None:
         super().__init__(op, space, width)
         self.can_widen = self.identity is not None
+        self.rounds = op.simple_kind == "add" and op.sources[0].element.is_float
         self.spans_rows = len(self.bits) == len(space.order)
 
     def begin(self) -> State:

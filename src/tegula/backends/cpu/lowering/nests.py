@@ -30,6 +30,7 @@ from tegula.ir import Value, i1
 
 NARROWEST_ACCESS = 4  # Rows that are shorter share a vector, and are gathered.
 SHORT_ROW = 16  # Vectors.
+TERMS_IN_A_ROW = 32
 
 
 class Detour(NamedTuple):
@@ -198,7 +199,31 @@ class Nest:
 
         if number_of(start) == self.space.row_length:
             return state
+        if is_main and self.space.row_length > self.width:
+            return self._main_loop(start, lambda: stop, self.width, state, body)
         return self.code.loop(start, stop, self.width, state, body, hoists=is_main)
+
+    def _main_loop(
+        self, start: Value, stop: Callable[[], Value], width: int, state: State, body: Callable[[Value, State], State]
+    ) -> State:
+        """Along a long row, float sums start afresh now and then, so that no term is added to a far larger total."""
+        code, stride = self.code, TERMS_IN_A_ROW * width
+        if self.space.row_length <= 2 * stride or not any(fold.rounds for fold in self.folds.values()):
+            return code.loop(start, stop, width, state, body)
+
+        def stretch(first: Value, state: State) -> State:
+            before = self._by_fold(state)
+            fresh = [value for fold, own in before for value in (fold.widen(own, width) if fold.rounds else own)]
+            after = code.loop(
+                first, lambda: code.binary("min", code.binary("add", first, stride), stop()), width, fresh, body
+            )
+            return [
+                code.binary("add", old, new) if fold.rounds else new
+                for (fold, olds), (_, news) in zip(before, self._by_fold(after))
+                for old, new in zip(olds, news)
+            ]
+
+        return code.loop(start, stop, stride, state, stretch)
 
     def _plain(self, row: Value, run: Run, width: int, state: State, prepare: Callable[[Sweep], None]) -> State:
         """Loop over the run's whole vectors."""
@@ -210,7 +235,7 @@ class Nest:
             return self._step(sweep, state)
 
         def loop(state: State) -> State:
-            return self.code.loop(run.origin, partial(run.stop, self.code, width), width, state, body)
+            return self._main_loop(run.origin, partial(run.stop, self.code, width), width, state, body)
 
         if width == self.width:
             return loop(state)
