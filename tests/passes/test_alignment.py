@@ -89,8 +89,7 @@ def test_a_loop_keeps_what_every_step_keeps(step, length):
 def test_a_wrap_by_a_multiple_keeps_runs_and_a_bound_keeps_them_whole():
     kernel, builder = start_kernel(ir.TileType(ir.i32))
     limit = builder.broadcast(kernel.body.arguments[0], (64,))
-    start = builder.binary("mul", builder.emit(ir.ProgramId(0)), 64)
-    index = builder.binary("add", builder.broadcast(start, (64,)), builder.emit(ir.Arange(0, 64)))
+    index = builder.emit(ir.Arange(128, 64))
     wrapped, live = builder.binary("rem", index, limit), builder.compare("lt", index, limit)
     alignments = Alignments(kernel)
     assert alignments[wrapped].axes == (Runs(16, 16, 1),)

@@ -207,12 +207,13 @@ def has_non_negative_left(op: ir.Binary, facts: Alignments) -> bool:
 
 
 def _stays_non_negative(kind: str, left: bool, right: bool) -> bool:
+    """Sums and products may wrap."""
     match kind:
         case "rem" | "shr":
             return left
         case "max" | "and":
             return left or right
-    return kind != "sub" and left and right
+    return kind in ("div", "min", "or", "xor") and left and right
 
 
 def _binary(op: ir.Binary, facts: Alignments) -> Alignment:

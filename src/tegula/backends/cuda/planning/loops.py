@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tegula import ir
 from tegula.ir import Block, Builder, For, Kernel, Op, Value, While
+from tegula.ir.types import integer_type
 
 PRODUCTS = (ir.Dot, ir.WarpgroupMma)
 
@@ -115,8 +116,12 @@ class Lookahead:
                     )
             builder.block.ops.append(twin)
         issue([ir.clone_op(load, mapping) for load in self._loads])
+        unsigned = integer_type(counter.dtype.bits, signed=False)  # The counter may wrap past the end.
+        left, step = (
+            builder.cast(v, unsigned) for v in (builder.binary("sub", self._loop.stop, counter), self._loop.step)
+        )
+        exists = builder.binary("and", exists, builder.compare("gt", left, step))
         counter = builder.binary("add", counter, self._loop.step)
-        exists = builder.binary("and", exists, builder.compare("lt", counter, self._loop.stop))
         return [exists, counter, *(mapping.get(value, value) for value in self._following)]
 
 

@@ -49,6 +49,7 @@ class _Rectangle:
     corner: Index = field(default_factory=Index)
     stride: Index = field(default_factory=Index)
     guards: list[Value] = field(default_factory=list)  # Conditions on the whole tile.
+    starts: list[tuple[Index, ir.DType]] = field(default_factory=list)  # Each must leave room for a side in its type.
     periods: list[tuple[Index, int]] = field(default_factory=list)  # Each must be a multiple of the number beside it.
 
 
@@ -116,7 +117,7 @@ class _Promotion:
         step, stride = offset.stride(axis), offset.stride(1 - axis)
         if step is None or step.constant != 1 or stride is None or not self._is_launch_known(stride):
             return None
-        if stride.constant is not None and stride.constant <= 0:
+        if (stride.constant is not None and stride.constant <= 0) or not self._is_unwrapped(offset, None):
             return None
         rectangle.corner, rectangle.stride = offset.start, stride
         return rectangle if self._read_mask(access.mask, rectangle) else None
@@ -165,7 +166,7 @@ class _Promotion:
             if not test.varying:
                 rectangle.guards.append(test.value)
                 continue
-            if excess is None or len(excess.varying) != 1:
+            if excess is None or len(excess.varying) != 1 or not self._is_unwrapped(excess, rectangle):
                 return False
             (axis,) = excess.varying
             side, slope = rectangle.sides[axis], excess.stride(axis)
@@ -181,6 +182,15 @@ class _Promotion:
             for side in rectangle.sides
         )
 
+    def _is_unwrapped(self, index: Index, bounded: _Rectangle | None) -> bool:
+        """Narrow and unsigned sums wrap on purpose. The launcher checks what it can of a bound's signed ones."""
+        for part, dtype in index.narrow:
+            if dtype.bits < 32 or not (dtype.is_signed or self._is_non_negative(part)):
+                return False
+            if bounded and part.start.constant is None and self._is_launch_known(part.start):
+                bounded.starts.append((part.start, dtype))
+        return True
+
     def _is_non_negative(self, index: Index) -> bool:
         leaves = [atom.value for term in index.terms for atom in term.atoms if isinstance(atom, Leaf)]
         return all(term.factor > 0 for term in index.terms) and all(self._alignments[v].non_negative for v in leaves)
@@ -195,6 +205,9 @@ class _Promotion:
         for period, length in rectangle.periods:
             self._plan.require_multiple(scalars.of(period), length)
         shape, order = access.pointer.shape, (1 - rectangle.axis, rectangle.axis)
+        for start, dtype in rectangle.starts:
+            self._plan.require(builder.compare("le", scalars.of(start), dtype.highest - max(shape)))
+            self._plan.require(builder.compare("ge", scalars.of(start), dtype.lowest + max(shape)))
         array, coordinates = _locate(rectangle, shape, scalars)
         descriptor, leading = anchor(self._kernel, self._plan, builder, array)
         if isinstance(access, ir.Store):

@@ -108,9 +108,14 @@ class _Rotation:
         with builder.inside(Block()) as taken:
             state = self._iterate(builder, [loop.start, *loop.initial], None)
             with builder.inside(Block.taking([loop.counter.type, *(value.type for value in state)])) as body:
-                body.yields = self._iterate(builder, body.arguments[: count + 1], body.arguments[count + 1 :])
-            second = builder.binary("add", loop.start, loop.step)
-            final = builder.append(For(second, loop.stop, loop.step, state, body, num_stages=1))
+                counter = builder.binary("add", body.arguments[0], loop.step)
+                body.yields = self._iterate(
+                    builder, [counter, *body.arguments[1 : count + 1]], body.arguments[count + 1 :]
+                )
+            # Counting one step behind, a counter near the top of its type does not wrap.
+            floor = builder.binary("add", builder.constant(loop.step.dtype.lowest, loop.step.dtype), loop.step)
+            last = builder.binary("sub", builder.binary("max", loop.stop, floor), loop.step)
+            final = builder.append(For(loop.start, last, loop.step, state, body, num_stages=1))
             taken.yields = list(final[:count])
             taken.yields[self._place] = self._catch_up(builder, final[self._place], final[count:])
         runs = builder.compare("lt", loop.start, loop.stop)

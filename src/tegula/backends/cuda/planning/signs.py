@@ -44,6 +44,7 @@ class _Prover:
             for name in names
         }
         self._at_launch: dict[Value, Value | None] = {}
+        self._bounds: dict[Value, Value | None] = {}
         self._proved: set[Value] = set()
 
     def prove(self, root: Value) -> bool:
@@ -74,7 +75,14 @@ class _Prover:
             conditions.append(builder.compare("ge", known, 0))
             return []
         match op:
-            case ir.Binary(kind="add" | "mul" | "div" | "min") | ir.Select():
+            case ir.Binary(kind="add" | "mul") if value.element.bits == 64 and _width(value) < 63:
+                return op.operands
+            case ir.Binary(kind="add" | "mul") if (
+                value.element.bits < 64 and (highest := self._highest(value)) is not None
+            ):
+                conditions.append(builder.compare("le", highest, value.dtype.highest))
+                return op.operands
+            case ir.Binary(kind="div" | "min") | ir.Select():
                 return op.operands[-2:]
             case ir.Binary(kind="rem" | "shr"):
                 return [op.left]
@@ -83,7 +91,7 @@ class _Prover:
             case ir.Binary(kind="sub") if _is_remainder(op):
                 return [op.left]
             case ir.Binary(kind="sub") if (left := self._known(op.left)) and (right := self._highest(op.right)):
-                conditions.append(builder.compare("ge", left, right))
+                conditions.append(builder.compare("ge", builder.cast(left, ir.i64), right))
                 return [op.right]
             case ir.Cast(source=source) if source.element.is_integer and source.element.bits <= value.element.bits:
                 return (
@@ -112,19 +120,54 @@ class _Prover:
             self._at_launch[value] = found
         return self._at_launch[value]
 
-    def _highest(self, value: Value) -> Value | None:
-        """An upper bound from parameters alone, for a value whose parts are not negative."""
+    def _highest(self, value: Value, depth: int = 0) -> Value | None:
+        """An upper bound (`i64`) from parameters alone, for a value whose parts are not negative."""
+        if value not in self._bounds:
+            self._bounds[value] = self._find_highest(value, depth + 1) if depth < _MOST_STEPS else None
+        return self._bounds[value]
+
+    def _find_highest(self, value: Value, depth: int) -> Value | None:
         op, builder = value.producer, self._builder
         if (known := self._known(value)) is not None:
-            return known
-        if isinstance(op, ir.ProgramId):
-            return builder.binary("sub", self._plan.grid_side(op.axis), 1)
+            return builder.cast(known, ir.i64)
         if value in self._loops and (stop := self._known(self._loops[value].stop)):
-            return builder.binary("sub", stop, 1)
-        if isinstance(op, ir.Binary) and op.kind in ("add", "mul", "div") and (left := self._highest(op.left)):
-            right = self._known(op.right) if op.kind == "div" else self._highest(op.right)
-            return right and builder.binary(op.kind, left, right)
-        return None
+            return builder.binary("sub", builder.cast(stop, ir.i64), 1)
+        match op:
+            case ir.Arange():
+                return builder.constant(op.start + op.length - 1, ir.i64)
+            case ir.ProgramId():
+                return builder.binary("sub", builder.cast(self._plan.grid_side(op.axis), ir.i64), 1)
+            case ir.Binary(kind="add" | "mul"):
+                left, right = (self._highest(operand, depth) for operand in op.operands)
+                return left and right and builder.binary(op.kind, left, right)
+            case ir.Binary(kind="div") if (divisor := self._known(op.right)) and (
+                left := self._highest(op.left, depth)
+            ):
+                return builder.binary("div", left, builder.cast(divisor, ir.i64))
+            case ir.Binary(kind="rem" | "min" | "and") if (ir.constant_of(op.right) or 0) > 0:
+                return self._highest(op.right, depth)
+            case ir.Binary(kind="div" | "rem" | "shr" | "sub" | "min"):
+                return self._highest(op.left, depth)
+        return (
+            self._highest(op.source, depth)
+            if isinstance(op, (*_VIEWS, ir.Cast)) and op.source.element.is_integer
+            else None
+        )
+
+
+def _width(value: Value, depth: int = 8) -> int:
+    """The bits that its magnitude can need."""
+    match value.producer:
+        case ir.Constant(value=number):
+            return int(number).bit_length()
+        case ir.Arange(start=start, length=length):
+            return (abs(start) + length).bit_length()
+        case ir.Binary(kind="add" | "mul" as kind, left=left, right=right) if depth:
+            widths = _width(left, depth - 1), _width(right, depth - 1)
+            return min(max(widths) + 1 if kind == "add" else sum(widths), value.element.bits - value.element.is_signed)
+        case ir.Cast(source=source) | ir.Splat(source=source) if source.element.is_integer:
+            return _width(source, depth)
+    return value.element.bits - value.element.is_signed
 
 
 def _is_remainder(difference: ir.Binary) -> bool:
