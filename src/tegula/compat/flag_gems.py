@@ -12,6 +12,19 @@ from typing import Any
 
 from tegula.compat.activation import replace_triton
 
+_ASKING_TORCH_CUDA = ("_nvidia.heuristics_config_utils", "flag_gems.ops.group_gemm")
+"""These go past FlagGems' own device to count multiprocessors. PyTorch itself must not see a GPU that is not there."""
+
+
+class _TorchOnHost:
+    """`torch`, with the host as its `cuda`."""
+
+    def __init__(self, host: SimpleNamespace) -> None:
+        self.cuda = host
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.modules["torch"], name)
+
 
 class _Generator:
     """A Philox state as CUDA's generators give it: a seed and an offset.
@@ -59,11 +72,7 @@ def _host_as_device() -> SimpleNamespace:
 
 
 def import_flag_gems_for_cpu() -> ModuleType:
-    """Import FlagGems so that its operators take CPU tensors, and return it. Call this before importing it otherwise.
-
-    FlagGems' heuristics ask `torch.cuda` for the number of multiprocessors. Where there is no GPU, the three queries
-    that they use, which would raise, answer for the CPU from now on.
-    """
+    """Import FlagGems so that its operators take CPU tensors, and return it. Call this before any other import of it."""
     from unittest.mock import patch
 
     replace_triton()
@@ -77,9 +86,6 @@ def import_flag_gems_for_cpu() -> ModuleType:
     import torch
 
     host = _host_as_device()
-    if not torch.cuda.is_available():
-        for query in ("current_device", "get_device_properties", "get_device_capability"):
-            setattr(torch.cuda, query, getattr(host, query))
     # FlagGems reads a vendor's description from a top-level module. NVIDIA's has no operators in place of the general.
     sys.path.append(os.path.join(os.path.dirname(spec.origin), "runtime", "backend"))
     vendor = importlib.import_module("_nvidia")
@@ -88,4 +94,7 @@ def import_flag_gems_for_cpu() -> ModuleType:
     import torch._dynamo  # It must see the real `torch.cpu`, which is replaced for the length of FlagGems' import.
 
     with patch.dict(os.environ, GEMS_VENDOR="nvidia"), patch.object(torch, "cpu", host):
-        return importlib.import_module("flag_gems")
+        flag_gems = importlib.import_module("flag_gems")
+    for name in _ASKING_TORCH_CUDA:
+        vars(importlib.import_module(name))["torch"] = _TorchOnHost(host)
+    return flag_gems

@@ -40,7 +40,7 @@ def decay(*width):
     return F.logsigmoid(normal(BATCH, STEPS, HEADS, *width) + 2)
 
 
-@pytest.mark.parametrize("form", ["chunk", "fused_chunk", pytest.param("fused_recurrent", marks=pytest.mark.quick)])
+@pytest.mark.parametrize("form", ["chunk", "fused_chunk", "fused_recurrent"])
 def test_simple_gla(form):
     compare(operator("simple_gla", form), recurrence, *queries_keys_values(), decay(), tolerance=TOLERANCE)
 
@@ -50,7 +50,7 @@ def test_gla(form):
     compare(operator("gla", form), recurrence, *queries_keys_values(), decay(WIDTH), tolerance=TOLERANCE)
 
 
-@pytest.mark.parametrize("form", ["chunk", "fused_recurrent"])
+@pytest.mark.parametrize("form", ["chunk", pytest.param("fused_recurrent", marks=pytest.mark.quick)])
 def test_retention(form):
     gate = torch.log(1 - 2.0 ** (-5 - torch.arange(HEADS, device=DEVICE))).expand(BATCH, STEPS, HEADS)
     definition = lambda q, k, v: recurrence(q, k, v, gate)
