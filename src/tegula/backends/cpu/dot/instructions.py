@@ -107,16 +107,17 @@ def fits_bf16(product: Product) -> bool:
     )
 
 
+def _has_quick_bf16_pairs(processor: Processor) -> bool:
+    """From Sapphire Rapids on, Intel's cores run `vdpbf16ps` slower than two FMAs. Only AMD's have SSE4a."""
+    is_recent_intel = (processor.has("amx-bf16") or processor.has("avx512fp16")) and not processor.has("sse4a")
+    return processor.has_avx512 and processor.has("avx512bf16") and not is_recent_intel
+
+
 def _candidates(processor: Processor, product: Product) -> Iterator[Instruction]:
     """The instructions that compute the product, fastest first."""
     left, right, bits = product.left.dtype, product.right.dtype, 8 * processor.vector_bytes
     if left.is_float:
-        if (
-            product.accumulator is not f64
-            and fits_bf16(product)
-            and processor.has_avx512
-            and processor.has("avx512bf16")
-        ):
+        if product.accumulator is not f64 and fits_bf16(product) and _has_quick_bf16_pairs(processor):
             yield Instruction(BF16_PAIRS, _dot_product("llvm.x86.avx512bf16.dpbf16ps.512", "bfloat", 2))
         dtype = f64 if product.accumulator is f64 else f32
         yield Instruction(Format(dtype, dtype), _floats, spare_registers=not processor.has_fma, any_width=True)
