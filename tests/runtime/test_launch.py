@@ -158,6 +158,16 @@ def test_a_kernel_compiles_from_its_src():
     doubled(add[(2,)])
 
 
+def test_a_model_that_holds_kernels_can_be_copied():
+    model = {
+        "plain": add,
+        "tuned": tegula.autotune([tegula.Config({"BLOCK": 64}), tegula.Config({"BLOCK": 128})], [])(add),
+    }
+    doubled(model["tuned"][(2,)])
+    for kernel in copy.deepcopy(model).values():
+        doubled(kernel[(2,)])
+
+
 def test_hooks_see_every_launch():
     kernel, seen = make_add(), []
     kernel.launch_metadata = lambda grid, metadata, arguments: {"n": arguments["n"]}

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,7 +16,7 @@ import pytest
 import tegula
 import tegula.language as tl
 from tegula.passes.pipeline import observing
-from tegula.runtime import building
+from tegula.runtime import building, parallel
 from tests.runtime.kernels import make_add
 
 X = np.arange(1 << 18, dtype=np.float32)
@@ -80,6 +81,30 @@ def test_ctrl_c_during_a_compile(target, cache_folder):
     with observing(interrupt), pytest.raises(KeyboardInterrupt):
         check(kernel)
     check(kernel)
+
+
+@needs_linux
+def test_ctrl_c_while_children_compile_leaves_none_behind(cache_folder, monkeypatch):
+    parent, build, forked, fork = os.getpid(), building.build_artifact, [], os.fork
+
+    def stall_in_children(*arguments):
+        if os.getpid() != parent:
+            time.sleep(200)
+        return build(*arguments)
+
+    def interrupt(children, title):
+        raise KeyboardInterrupt
+
+    tuned = tegula.autotune([tegula.Config({"BLOCK": 2**power}) for power in range(2, 6)], [])(make_add())
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setenv("TEGULA_COMPILE_JOBS", "2")
+        patch.setattr(parallel, "WORTHWHILE_SECONDS", 1e-9)
+        patch.setattr(parallel, "showing_progress", interrupt)
+        patch.setattr(building, "build_artifact", stall_in_children)
+        patch.setattr(os, "fork", lambda: forked.append(fork()) or forked[-1])
+        check(tuned)
+    assert len(forked) == 2 and not any(Path(f"/proc/{child}").exists() for child in forked)
+    check(tuned)
 
 
 def resident_bytes():

@@ -72,7 +72,7 @@ def _host_as_device() -> SimpleNamespace:
 
 
 def import_flag_gems_for_cpu() -> ModuleType:
-    """Import FlagGems so that its operators take CPU tensors, and return it. Call this before any other import of it."""
+    """Import FlagGems so that its operators take CPU tensors, and return it. It must not be imported yet."""
     from unittest.mock import patch
 
     replace_triton()

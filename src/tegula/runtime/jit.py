@@ -91,6 +91,10 @@ class JITFunction(TileFunction, KernelInterface[T]):
         vars(self).update(state, _fast=FastLauncher(self._launch))
         self.forget()
 
+    def __deepcopy__(self, memo: object) -> JITFunction[T]:
+        """Like any function, so that a model that holds a kernel can be copied."""
+        return self
+
     def __repr__(self) -> str:
         return f"JITFunction({self.module}:{self.__qualname__})"
 
