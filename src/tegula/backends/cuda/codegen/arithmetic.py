@@ -12,7 +12,7 @@ from tegula.backends.cuda.codegen.assembly import Assembly, Operand
 from tegula.backends.cuda.codegen.division import quotient, remainder
 from tegula.backends.cuda.codegen.emitter import Emitter, lowers
 from tegula.backends.cuda.codegen.numbers import constant_bits, type_name, typed
-from tegula.backends.cuda.codegen.packing import pack, register_bits, unpack
+from tegula.backends.cuda.codegen.packing import is_packed, pack, register_bits, unpack
 from tegula.ir import DType, Op
 from tegula.layouts import gf2
 
@@ -112,9 +112,25 @@ def _integer_binary(code: Assembly, kind: ir.BinaryKind, dtype: DType, left: Ope
     left, right = exact(code, left, dtype), exact(code, right, dtype)
     if kind in ("div", "rem") and isinstance(right, int):
         return (quotient if kind == "div" else remainder)(code, left, right, bits, dtype.is_signed)
+    if kind == "rem":  # By way of the quotient, which is often wanted too.
+        whole = integers.multiply(code, _integer_binary(code, "div", dtype, left, right), right, bits)
+        return integers.subtract(code, left, whole, bits)
     if kind == "mulhi" and dtype.bits == 8:
         return integers.shift_right(code, integers.multiply(code, left, right), 8)
     return code.compute(f"{'mul.hi' if kind == 'mulhi' else kind}.{type_name(dtype)[0]}{bits}", bits, left, right)
+
+
+def _logic(emitter: Emitter, op: ir.Binary, kind: integers.Logic) -> None:
+    """Narrow integers that are still packed go a word at a time."""
+    code, bits = emitter.code, op.result.dtype.bits
+    if bits == 1:
+        lane_by_lane(emitter, op, partial(integers.logic, code, kind))
+    elif bits < 32 and all(is_packed(code, emitter.tiles[each].registers, bits) for each in op.operands):
+        left, right = operand_registers(emitter, op)
+        words = [integers.bitwise(code, kind, *pair) for pair in zip(pack(code, left, bits), pack(code, right, bits))]
+        emitter.define(op.result, unpack(code, words, bits, len(left)))
+    else:
+        lane_by_lane(emitter, op, partial(integers.bitwise, code, kind, bits=register_bits(bits)))
 
 
 _WRAPPING = {"add": integers.add, "sub": integers.subtract, "mul": integers.multiply}
@@ -131,8 +147,7 @@ def _binary(emitter: Emitter, op: ir.Binary) -> None:
         default = "div.full" if (kind, bits) == ("div", 32) else kind if may_fuse and kind != "div" else f"{kind}.rn"
         _float_instruction(emitter, op, _FLOAT_OPCODES.get(kind, default))
     elif kind == "and" or kind == "or" or kind == "xor":
-        logic = partial(integers.logic, code, kind) if bits == 1 else partial(integers.bitwise, code, kind, bits=bits)
-        lane_by_lane(emitter, op, logic)
+        _logic(emitter, op, kind)
     elif kind in _WRAPPING:
         lane_by_lane(emitter, op, partial(_WRAPPING[kind], code, bits=bits))
     else:

@@ -31,8 +31,12 @@ def _signed(code: Assembly, dividend: Operand, divisor: int, bits: int) -> Opera
         sign = code.compute(f"shr.s{bits}", bits, dividend, bits - 1)
         nudged = integers.add(code, dividend, integers.bitwise(code, "and", sign, divisor - 1, bits), bits)
         return code.compute(f"shr.s{bits}", bits, nudged, shift)
-    reciprocal = (1 << bits + shift) // divisor + 1 - (1 << bits)
-    high = integers.add(code, code.compute(f"mul.hi.s{bits}", bits, dividend, reciprocal), dividend, bits)
+    if -(1 << bits + shift - 1) % divisor <= 1 << shift:  # One bit less is exact enough, and then it is positive.
+        shift -= 1
+        high = code.compute(f"mul.hi.s{bits}", bits, dividend, (1 << bits + shift) // divisor + 1)
+    else:
+        reciprocal = (1 << bits + shift) // divisor + 1 - (1 << bits)
+        high = code.compute(f"mad.hi.s{bits}", bits, dividend, reciprocal, dividend)
     floor = code.compute(f"shr.s{bits}", bits, high, shift)
     return integers.add(code, floor, integers.shift_right(code, dividend, bits - 1, bits), bits)
 
