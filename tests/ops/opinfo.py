@@ -65,7 +65,10 @@ def runs_of(info, sample, dtype):
         return info.inplace_variant(x, *args, **kwargs)
 
     def into_out(x, args, kwargs):
-        out = tree_map_only(torch.Tensor, lambda model: model.new_empty(0), info.op(x, *args, **kwargs))
+        resizes = info.name != "normal"  # PyTorch's own does not.
+        out = tree_map_only(
+            torch.Tensor, lambda model: model.new_empty(0 if resizes else model.shape), info.op(x, *args, **kwargs)
+        )
         info.op(x, *args, **kwargs, out=tuple(out) if isinstance(out, tuple) else out)
         return out
 

@@ -35,7 +35,8 @@ def test_disable_restores_pytorchs_kernels():
 def test_no_composite_key_is_registered():
     registry.load_library()
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    assert [name for name in registry.OPERATORS if has_kernel(f"aten::{name}", "CompositeImplicitAutograd")] == []
+    composite = [name for name in registry.OPERATORS if has_kernel(f"aten::{name}", "CompositeImplicitAutograd")]
+    assert all(has_kernel(f"aten::{name}", "CPU") for name in composite)  # Those have derivatives of their own.
 
 
 def test_selections_nest():
@@ -57,6 +58,7 @@ def test_selections_nest():
         lambda x: torch.tensor(1j) + 2,
         lambda x: torch.view_as_complex(x).conj().clone(),
         lambda x: torch.view_as_complex(x).conj().imag.clone(),
+        lambda x: x.clone().copy_(torch._efficientzerotensor(x.shape)),
         lambda x: x.to(torch.float8_e4m3fn).float(),
     ],
 )

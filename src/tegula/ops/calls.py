@@ -44,9 +44,9 @@ def form_of(values: Iterable[Any], tensors: list[Tensor]) -> tuple[Any, ...]:
         kind = type(value)
         if kind is int or value is None or kind is str:
             form.append(value)
-        elif isinstance(value, Tensor):
+        elif kind is Tensor or (kind is not float and isinstance(value, Tensor)):
             tensors.append(value)
-            form += value.shape, value.stride(), value.dtype, value.get_device(), value.is_neg()
+            form += value.shape, value.stride(), value.dtype, value.get_device()
         elif kind is float:
             form += kind, value.hex()  # Which tells -0.0 from 0.0, and makes a NaN equal itself.
         elif kind is list or isinstance(value, tuple):
@@ -58,6 +58,11 @@ def form_of(values: Iterable[Any], tensors: list[Tensor]) -> tuple[Any, ...]:
 
 def call_form(args: Sequence[Any], kwargs: dict[str, Any], tensors: list[Tensor]) -> tuple[Any, ...]:
     return form_of((*args, *kwargs.values(), *kwargs) if kwargs else args, tensors)
+
+
+def are_plain(tensors: Sequence[Tensor]) -> bool:
+    """Whether their memory holds their values. PyTorch negates some lazily, and gives some zeros no memory at all."""
+    return not any(x.is_neg() or x._is_zerotensor() for x in tensors)
 
 
 def common_device(tensors: Sequence[Tensor], requested: Any = None) -> Any:
@@ -77,9 +82,7 @@ def common_device(tensors: Sequence[Tensor], requested: Any = None) -> Any:
     require(where.type in ("cpu", "cuda"), "tensors on the CPU or a CUDA device")
     for tensor in tensors:
         require(tensor.ndim <= 25, "at most 25 axes")
-        require(
-            tensor.dtype in TILE_TYPES and not tensor.is_neg(), f"plain tensors of real numbers, not {tensor.dtype}"
-        )
+        require(tensor.dtype in TILE_TYPES, f"tensors of real numbers, not {tensor.dtype}")
     return where
 
 
@@ -129,6 +132,7 @@ def planned(function: F) -> F:
             return function(*args, **kwargs)
         tensors: list[Tensor] = []
         form = call_form(args, kwargs, tensors), context and context.device
+        require(are_plain(tensors), "tensors that are not lazily negated or zero")
         plan = plans.get(form)
         if plan is None:
             plan = record(function, args, kwargs, tensors, common_device(tensors, context and context.device))

@@ -12,6 +12,7 @@ import torch
 
 from tegula.errors import LaunchError, OutOfResources, TritonError
 from tegula.ops.calls import (
+    are_plain,
     call_form,
     check_apart,
     common_device,
@@ -141,9 +142,19 @@ def with_tensors_for_numbers(parameters: Sequence[Parameter], args: Sequence[Any
     return result
 
 
+def _sees_lazy_tensors(name: str) -> bool:
+    """For most operators, the dispatcher has made the tensors plain."""
+    return any(
+        torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", key)
+        and torch._C._dispatch_kernel_for_dispatch_key_is_fallthrough(f"aten::{name}", key)
+        for key in (torch.DispatchKey.Negative, torch.DispatchKey.ZeroTensor)
+    )
+
+
 def make_kernel(operator: Operator, native: Native | None) -> Callable[..., Any]:
     """What PyTorch's dispatcher calls. `native` is the kernel that it replaces."""
     name, choices, is_debugging = operator.name, new_cache(), logger.isEnabledFor
+    sees_lazy_tensors = _sees_lazy_tensors(name)
 
     def fall_back(args: Sequence[Any], kwargs: dict[str, Any], reason: str) -> Any:
         for log in logs:
@@ -157,6 +168,8 @@ def make_kernel(operator: Operator, native: Native | None) -> Callable[..., Any]
     def kernel(*args: Any, **kwargs: Any) -> Any:
         tensors: list[Tensor] = []
         form = call_form(args, kwargs, tensors) if kwargs else form_of(args, tensors)
+        if sees_lazy_tensors and not are_plain(tensors):
+            return fall_back(args, kwargs, "a tensor is lazily negated or zero")
         if operator.settings:
             form = form, operator.settings()
         choice = choices.get(form)

@@ -14,6 +14,7 @@ from tegula.ops.planning import Tensor, current, empty_like, require
 
 Adapter = Callable[[Callable[..., Any], Sequence[Any], Sequence[Tensor]], Any]  # (function, inputs, outputs)
 _FACTORY_OPTIONS = ("dtype", "layout", "device", "pin_memory")
+_LEFT_ALONE = {"addr.out"}  # Its kernel tells in-place calls by C++ identity, which a fallback from Python loses.
 _ENUMERATIONS = {("MemoryFormat", 0): torch.contiguous_format, ("ScalarType", 4): torch.int64}
 
 
@@ -30,7 +31,11 @@ def _schemas(packet: str) -> dict[str, Any]:
     named = {
         f"{packet}.{s.overload_name}".rstrip("."): s for s in torch._C._jit_get_schemas_for_operator(f"aten::{packet}")
     }
-    return {name: schema for name, schema in named.items() if torch._C._dispatch_has_kernel(f"aten::{name}")}
+    return {
+        name: schema
+        for name, schema in named.items()
+        if name not in _LEFT_ALONE and torch._C._dispatch_has_kernel(f"aten::{name}")
+    }
 
 
 def _inputs(schema: Any) -> list[Any]:

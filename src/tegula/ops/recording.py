@@ -126,8 +126,8 @@ class Recorder:
             elif outcome is not None:
                 self._root(outcome).slot, self._root(outcome).tensor = slot, outcome
         last = self._slot(result, exact=True)
-        if isinstance(result, list):
-            last = self._step(list, [last])
+        if isinstance(result, list) or (isinstance(result, tuple) and len(result) == 1):
+            last = self._step(type(result), [last])
         steps: list[Step] = [(function, _gatherer(sources), target) for function, sources, target in self._steps]
         for position, (function, *rest) in enumerate(steps):
             if isinstance(function, Launch):

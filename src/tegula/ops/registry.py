@@ -87,7 +87,8 @@ on_new_operator: list[Callable[[], None]] = []
 
 def _is_composite(name: str) -> bool:
     """Whether PyTorch differentiates the operator through its decomposition, which a kernel of ours would cut off."""
-    return torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "CompositeImplicitAutograd")
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, f"aten::{name}")
+    return has_kernel("CompositeImplicitAutograd") and not has_kernel("CPU")
 
 
 def _register(names: Sequence[str], settings: Callable[[], Any] | None = None, **traits: Any) -> Callable[[F], F]:

@@ -27,7 +27,6 @@ from tegula.ops.planning import (
     broadcast_shape,
     constexpr,
     empty,
-    on_gpu,
     require,
 )
 from tegula.ops.registry import implements
@@ -98,7 +97,7 @@ def write(
         if x.dtype.itemsize < 4:  # Too narrow for atomics.
             target = converted(x, torch.float32 if x.dtype in FLOATS else torch.int32)
     else:
-        require(allows_any_order() or not isinstance(value, Tensor) or not on_gpu())
+        require(allows_any_order() or not isinstance(value, Tensor))
     anywhere = Pointers(target, [0] * len(shape)) if how == "multiply" else None
     map_elements(
         _write, [], how, As(value, x.dtype), anywhere, *_places(target, strides_in(target), indexed, wraps), shape=shape
