@@ -82,43 +82,48 @@ def _depth_order(emitter: Emitter, op: ir.Dot, shapes: Product, packed: int) -> 
     return [*others[:packed], *lanes, *others[packed:]]
 
 
+def _multiplied_as(operand: Value) -> DType:
+    """8-bit floats are exact as `f16`, and Hopper's `mma.sync` would convert them itself."""
+    return ir.f16 if operand.dtype.is_float and operand.dtype.bits == 8 else operand.dtype
+
+
+def _instruction_depth(dtype: DType) -> int:
+    """A row of A is eight registers long."""
+    return 8 * max(32 // dtype.bits, 1)
+
+
+def _words(emitter: Emitter, value: Value, layout: Columns, dtype: DType) -> list[str]:
+    elements = cast(emitter.code, emitter.registers(value, layout), value.dtype, dtype)
+    return [emitter.code.in_register(word, max(dtype.bits, 32)) for word in pack(emitter.code, elements, dtype.bits)]
+
+
 def _mma(emitter: Emitter, op: ir.Dot, shapes: Product, columns: Columns) -> None:
-    code, result = emitter.code, op.result.dtype
-    # 8-bit floats are exact as `f16`, and Hopper's `mma.sync` would convert them itself.
-    types = [ir.f16 if each.dtype.is_float and each.dtype.bits == 8 else each.dtype for each in (op.left, op.right)]
-    bits = types[0].bits
-    order = _depth_order(emitter, op, shapes, packed := gf2.log2(32 // bits))
+    code, result, types = emitter.code, op.result.dtype, (_multiplied_as(op.left), _multiplied_as(op.right))
+    depth = _instruction_depth(types[0])
+    order = _depth_order(emitter, op, shapes, packed := gf2.log2(depth // 8))
     layouts = shapes.left_fragments(columns, order, packed), shapes.right_fragments(columns, order, packed)
-    left, right = (
-        [
-            code.in_register(word, 32)
-            for word in pack(code, cast(code, emitter.registers(value, layout), value.dtype, dtype), bits)
-        ]
-        for value, layout, dtype in zip((op.left, op.right), layouts, types)
-    )
+    left, right = _words(emitter, op.left, layouts[0], types[0]), _words(emitter, op.right, layouts[1], types[1])
     own = shapes.across(1), shapes.down(8)
     pieces = columns._replace(register=(*own, *gf2.extend(own, columns.register)))
-    sums = [code.in_register(word, 32) for word in pack(code, emitter.registers(op.accumulator, pieces), result.bits)]
-    width, steps = result.bits // 8, shapes.depth * bits // 256
+    sums = _words(emitter, op.accumulator, pieces, result)
+    width, steps = min(result.bits // 8, 4), shapes.depth // depth
     names = ".".join([type_name(result), *map(tensor_core_type, types), type_name(result)])
-    opcode = f"mma.sync.aligned.m16n8k{256 // bits}.row.col.{names}"
+    opcode = f"mma.sync.aligned.m16n8k{depth}.row.col.{names}"
     rows, tops = gf2.Span(layouts[0].register), gf2.Span(layouts[1].register)
     origins = gf2.table(pieces.register[2:])
     starts = [(rows.solve(shapes.in_left(at)) >> packed, tops.solve(shapes.in_right(at)) >> packed) for at in origins]
     for step, (piece, (a, b)) in product(range(steps), enumerate(starts)):
-        place, targets = slice(piece * width, (piece + 1) * width), code.registers(32, width)
+        place, targets = slice(piece * width, (piece + 1) * width), code.registers(max(result.bits, 32), width)
         operands = targets, left[a + 4 * step : a + 4 * step + 4], right[b + 2 * step : b + 2 * step + 2], sums[place]
         code.define(f"{opcode} {', '.join(map(braced, operands))}", targets)
         sums[place] = targets
     emitter.define(op.result, unpack(code, sums, result.bits, 1 << len(pieces.register)), pieces)
 
 
-def _suits_tensor_cores(op: ir.Dot, shapes: Product, columns: Columns) -> bool:
-    dtype = op.left.dtype
-    if dtype.bits == 64 or (dtype is ir.f32 and op.precision != "tf32") or (dtype.is_integer and dtype.bits > 8):
-        return False
-    bits = 16 if dtype.is_float and dtype.bits == 8 else dtype.bits
-    return shapes.depth * bits >= 256 and shapes.has_fragments(columns)
+def _suits_tensor_cores(op: ir.Dot, shapes: Product, columns: Columns, capability: int) -> bool:
+    dtype = _multiplied_as(op.left)
+    is_native = {ir.f64: capability >= 90, ir.f32: op.precision == "tf32"}.get(dtype, dtype.is_float or dtype.bits == 8)
+    return is_native and shapes.depth >= _instruction_depth(dtype) and shapes.has_fragments(columns)
 
 
 class _Factor:
@@ -212,5 +217,5 @@ def _multiply_add(emitter: Emitter, op: ir.Dot, shapes: Product, columns: Column
 @lowers(ir.Dot)
 def _dot(emitter: Emitter, op: ir.Dot) -> None:
     shapes, columns = Product(op.left.shape, op.right.shape), emitter.columns(op.result)
-    lower = _mma if _suits_tensor_cores(op, shapes, columns) else _multiply_add
+    lower = _mma if _suits_tensor_cores(op, shapes, columns, emitter.capability) else _multiply_add
     lower(emitter, op, shapes, columns)
