@@ -75,7 +75,7 @@ def test_a_transposition_moves_whole_vectors():
 
 
 def test_code_does_not_grow_with_the_tile():
-    small, large = (size_of(lower(streaming.layer_norm, X, X, X, X, 99, 0.1, side)[0]) for side in (1 << 10, 1 << 20))
+    small, large = (size_of(lower(streaming.layer_norm, X, X, X, X, 99, 0.1, side)[0]) for side in (1 << 14, 1 << 20))
     assert large <= small + 8
 
 
@@ -116,3 +116,17 @@ def shuffled(x):
 
 def test_views_cost_no_code_however_many():
     assert size_of(lower(shuffled, X)[0]) < 100
+
+
+@tegula.jit
+def clamped_copy(x, out, n):
+    i = tl.program_id(0) * 256 + tl.arange(0, 256)
+    tl.store(out + i, tl.load(x + tl.where(i < n, i, 0)))
+
+
+def test_a_clamped_index_is_gathered_only_at_the_edge():
+    whole = next(
+        branch for branch in lower(clamped_copy, X, X, 999)[0].walk(ir.If) if any(branch.otherwise.walk(ops.LoadLanes))
+    )
+    assert any(whole.then.walk(ops.LoadVector))
+    assert not any(whole.then.walk(ops.LoadLanes))

@@ -343,3 +343,26 @@ def test_a_long_sum_keeps_its_small_terms():
     x[0] = 1
     long_sums[(1,)](x, out, len(x), 65536)
     assert_allclose(out, [x.sum(dtype=np.float64), (x / out[0]).sum(dtype=np.float64)], rtol=1e-5)
+
+
+@tegula.jit(do_not_specialize=["first", "n"])
+def clamped(x, out, first, n, N: tl.constexpr):
+    i = first + tl.arange(0, N)
+    for way in tl.static_range(5):
+        at = (tl.minimum(i, n - 1), tl.maximum(i, 0), tl.where((i < n) & (i > 0), i, 7), tl.where(i >= n, 7, i), i % n)
+        tl.store(out + way * N + tl.arange(0, N), tl.load(x + 100 + at[way]))
+
+
+def test_clamped_indices_at_and_near_their_edges():
+    x = whole_numbers(300)
+    for first in -1, 0, 1, 35, 36, 37, 90:
+        out, i = np.zeros((5, 64), np.float32), first + np.arange(64)
+        clamped[(1,)](x, out, first, 100, 64)
+        ways = (
+            i.clip(None, 99),
+            i.clip(0),
+            np.where((i < 100) & (i > 0), i, 7),
+            np.where(i >= 100, 7, i),
+            np.fmod(i, 100),
+        )
+        assert_array_equal(out, x[100 + np.array(ways)])

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tegula import ir
+from tegula.backends.cpu.lowering.clamps import unclamp
 from tegula.backends.cpu.lowering.facts import Facts
 from tegula.backends.cpu.lowering.schedule import is_vector_access
 from tegula.ir import Builder, Value
@@ -33,7 +34,7 @@ def orient_tiles(kernel: ir.Kernel) -> None:
 
 def _contiguous_last(pointer: Value, facts: Facts) -> Order | None:
     """The order of axes that an access should run in, if not its own."""
-    offset = facts.access.unwrapped(facts.access.address(pointer).offset)
+    offset = unclamp(facts, facts.access.address(pointer).offset).offset
     axes = [axis for axis, side in enumerate(pointer.shape) if side > 1]
     dense = [axis for axis in axes if (stride := offset.stride(axis)) and stride.constant == 1]
     if not dense or axes[-1] in dense or pointer.shape[dense[-1]] < 4:

@@ -97,12 +97,11 @@ class Facts:
         return None
 
     def has_several_runs(self, access: ir.Load | ir.Store) -> bool:
-        """Whether an access seems to wrap, or to have a lower bound, along its rows."""
+        """Whether an access seems to wrap, to be clamped or to have a lower bound along its rows."""
         last = len(access.pointer.shape) - 1
-        terms = self.access.address(access.pointer).offset.along(last).terms
         strides = (excess.stride(last) for _, excess in self.access.conditions(access.mask) if excess)
-        wraps = any(self.division_of(atom) for term in terms for atom in term.atoms)
-        return wraps or any(stride and (stride.constant or 0) < 0 for stride in strides)
+        is_uneven = self.access.address(access.pointer).offset.stride(last) is None
+        return is_uneven or any(stride and (stride.constant or 0) < 0 for stride in strides)
 
     def jumps(self, pointer: Value) -> bool:
         """Whether a pointer tile is put together from a remainder and from more than the same few places."""

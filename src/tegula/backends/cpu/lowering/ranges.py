@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tegula import ir
 from tegula.backends.cpu.loops.code import State
+from tegula.backends.cpu.lowering.clamps import unclamp
 from tegula.backends.cpu.lowering.facts import atoms_of
 from tegula.backends.cpu.lowering.sweep import Sweep, for_each_element
 from tegula.backends.cpu.lowering.tiles import Tiles
@@ -108,7 +109,8 @@ class Ranges:
         code = self.code
         dividend, divisor = self._sides(division)
         if division.kind == "div":
-            return Interval(*(code.binary("div", end, divisor) for end in dividend))
+            unsigned = code.cast(divisor, ir.u64)  # Which needs less care against traps.
+            return Interval(*(code.cast(code.binary("div", code.cast(end, ir.u64), unsigned), i64) for end in dividend))
         wraps = code.compare("ge", dividend.high, divisor)
         last = code.binary("sub", divisor, 1)
         return Interval(code.select(wraps, code.number(0), dividend.low), code.select(wraps, last, dividend.high))
@@ -123,17 +125,18 @@ class Ranges:
     def require_whole(self, access: ir.Load | ir.Store) -> Box | None:
         """Require that every lane of an access is live and lies in a box, if scalars can tell."""
         facts, shape, scalars = self.facts, access.pointer.shape, self.tiles.scalars
-        base, wrapping = self.access.address(access.pointer)
-        offset = self.access.unwrapped(wrapping)
+        base, clamped = self.access.address(access.pointer)
+        offset, excesses = unclamp(facts, clamped)
         strides = [stride for axis in range(len(shape)) if (stride := offset.stride(axis)) is not None]
-        if base.value.shape or len(strides) < len(shape) or facts.looked_up(wrapping):
+        if base.value.shape or len(strides) < len(shape) or facts.looked_up(offset):
             return None
         conditions = self.access.conditions(access.mask)
         if any(test.value.shape and (not excess or facts.looked_up(excess)) for test, excess in conditions):
             return None
         if shape[-1] > 1 and strides[-1].constant not in (1, None):
             return None
-        self.require_no_wrap(wrapping)
+        for bound in excesses:
+            self.require("lt", self.interval(*bound).high, 0)
         self.interval(offset, shape)  # For its conditions: nothing overflows.
         if shape[-1] > 1:
             self.require("eq", self.scalar(strides[-1]), 1)
