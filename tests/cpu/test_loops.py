@@ -366,3 +366,21 @@ def test_clamped_indices_at_and_near_their_edges():
             np.fmod(i, 100),
         )
         assert_array_equal(out, x[100 + np.array(ways)])
+
+
+@tegula.jit
+def patches(x, out, marks, width, height, N: tl.constexpr):
+    p, c = tl.program_id(0) * 16 + tl.arange(0, 16), tl.arange(0, N)[None, :]
+    column, row = p % width - 1, p // width % height + 1
+    pixel, inside = (p // (width * height) * height + row) * width + column, (column >= 0) & (row < height)
+    tl.store(marks + p, tl.load(x + pixel * N, inside))
+    tl.store(out + p[:, None] * N + c, tl.load(x + pixel[:, None] * N + c, inside[:, None]))
+
+
+def test_rows_whose_indices_are_costly():
+    x = guarded(whole_numbers(2, 4, 6, 32), "end")
+    out, marks, want = np.ones_like(x), np.ones(48, np.float32), np.zeros_like(x)
+    patches[(3,)](x, out, marks, 6, 4, 32)
+    want[:, :-1, 1:] = x[:, 1:, :-1]
+    assert_array_equal(out, want)
+    assert_array_equal(marks, want[..., 0].ravel())

@@ -15,7 +15,7 @@ ONE = Index.of(1)
 
 
 class Unclamped(NamedTuple):
-    """`offset` is the true value provided that each of `excesses` is negative all over a tile of the shape beside it."""
+    """`offset` is right provided that each of `excesses` is negative all over a tile of the shape beside it."""
 
     offset: Index
     excesses: list[tuple[Index, ir.Shape]]

@@ -75,7 +75,7 @@ def multiply(
         may_gather=isinstance(op, GatheringDot),
     )
     row_scale = find_rows(op.row_scale).pointer if isinstance(op, ScaledDot) and op.row_scale else None
-    wanted = [wanted_lines(tiles, op.result, len(batch) + axis) for axis in (0, 1)]
+    wanted = wanted_lines(tiles, op.result, len(batch)), wanted_lines(tiles, op.result, len(batch) + 1)
     scratch = code.here(Reserve(ir.u8, plan.scratch_size, lasting=plan.gathers))
     series = [tiles.scalars[flag] for flag in op.operands[3:]] if plan.gathers else []
     strides = (rows * depth, depth * columns)

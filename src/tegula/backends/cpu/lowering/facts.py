@@ -85,9 +85,10 @@ class Facts:
         steps = [op for op in self._recipes.get(column, ()) if not isinstance(op, VIEWS)]
         divisions = sum(isinstance(op, ir.Binary) and op.kind in ("div", "rem") for op in steps)
         if len(steps) + 3 * divisions > MOST_PER_ROW:
-            while isinstance(view := column.producer, VIEWS) and self._recipes.pop(column, None):
-                column = view.source
-            self._recipes.pop(column, None)
+            while column in self._recipes:
+                del self._recipes[column]
+                if isinstance(view := column.producer, VIEWS):
+                    column = view.source
 
     def division_of(self, atom: Atom) -> ir.Binary | None:
         """The `//` or `%` of a free tile by one number, if that is what the atom is."""
