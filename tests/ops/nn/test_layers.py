@@ -57,9 +57,10 @@ def test_softmax(device, shape, axis):
     check(lambda x: (x.softmax(axis), x.log_softmax(axis)), draw(device, torch.float32, *shape))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_layer_norm_far_from_zero(device, dtype):
-    x, (weight, bias) = draw(device, dtype, 3, 11, 300) + 30, draw(device, dtype, 2, 300)
+@pytest.mark.parametrize(("dtype", "centre"), [(torch.float32, 30), (torch.bfloat16, 0)])
+def test_layer_norm(device, dtype, centre):
+    """On the CPU the operator saves the mean in the input's type, so bfloat16 cannot be far from zero."""
+    x, (weight, bias) = draw(device, dtype, 3, 11, 300) + centre, draw(device, dtype, 2, 300)
     check(lambda x, *parameters: F.layer_norm(x, (300,), *parameters), x, weight, bias)
 
 

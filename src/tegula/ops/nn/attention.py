@@ -17,11 +17,10 @@ from tegula.ops.planning import Tensor, empty, launch, on_gpu, require
 from tegula.ops.registry import implements
 from tegula.ops.tuning import TABLES, Table, tuned
 
-Optional = Tensor | None
 _POSITIONS_FIRST = (0, 2, 1, 3)
 
 
-def _operand(x: Optional) -> Any:
+def _operand(x: Tensor | None) -> Any:
     return None if x is None else (x, (*x.stride(), 1)[:4])
 
 
@@ -31,7 +30,7 @@ class _Problem:
         q: Tensor,
         k: Tensor,
         v: Tensor,
-        bias: Optional,
+        bias: Tensor | None,
         dropout: float,
         causal: bool,
         scale: float | None,
@@ -69,7 +68,7 @@ class _Problem:
     def _key_blocks(self, form: Form) -> int:
         return self.k.shape[1] * tegula.cdiv(self.k.shape[2], form.columns)
 
-    def forward(self, lse: Optional = None) -> tuple[Tensor, Tensor]:
+    def forward(self, lse: Tensor | None = None) -> tuple[Tensor, Tensor]:
         out = empty((*self.q.shape[:3], self.v.shape[3]), self.q.dtype, _POSITIONS_FIRST)
         lse = empty(self.q.shape[:3], self.wide) if lse is None else lse
         self._launch(forward_kernel, "forward", self._query_blocks, *map(_operand, (out, lse, self.q, self.k, self.v)))
@@ -91,7 +90,7 @@ def _unused(dtype: Any = torch.int64, *shape: int) -> Tensor:
 
 
 @implements("_scaled_dot_product_flash_attention_for_cpu")
-def for_cpu(q: Tensor, k: Tensor, v: Tensor, dropout: float, causal: bool, bias: Optional, scale: Any) -> Any:
+def for_cpu(q: Tensor, k: Tensor, v: Tensor, dropout: float, causal: bool, bias: Tensor | None, scale: Any) -> Any:
     problem = _Problem(q, k, v, bias, dropout, causal, scale)
     return problem.forward(empty(q.shape[:3], problem.wide, (0, 2, 1)))
 
@@ -106,7 +105,7 @@ def for_cpu_backward(
     lse: Tensor,
     dropout: float,
     causal: bool,
-    bias: Optional,
+    bias: Tensor | None,
     scale: Any,
 ) -> Any:
     return _Problem(q, k, v, bias, dropout, causal, scale).backward(g, out, lse)
@@ -135,7 +134,7 @@ def flash_backward(g: Tensor, q: Tensor, k: Tensor, v: Tensor, out: Tensor, lse:
 
 
 @implements("_flash_attention_forward")
-def flash_by_position(q: Tensor, k: Tensor, v: Tensor, starts: Optional, *rest: Any) -> Any:
+def flash_by_position(q: Tensor, k: Tensor, v: Tensor, starts: Tensor | None, *rest: Any) -> Any:
     _, _, _, dropout, causal, wants_mask, scale, *features = rest
     require(starts is None and not wants_mask and all(each is None or each == -1 for each in features))
     out, lse = _flash(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), dropout, causal, scale).forward()
@@ -144,7 +143,7 @@ def flash_by_position(q: Tensor, k: Tensor, v: Tensor, starts: Optional, *rest: 
 
 @implements("_scaled_dot_product_efficient_attention")
 def efficient(
-    q: Tensor, k: Tensor, v: Tensor, bias: Optional, wants_lse: bool, dropout: float, causal: bool, scale: Any
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, wants_lse: bool, dropout: float, causal: bool, scale: Any
 ) -> Any:
     problem = _Problem(q, k, v, bias, dropout, causal, scale)
     out, lse = problem.forward(empty((*q.shape[:2], tegula.cdiv(q.shape[2], 32) * 32), problem.wide))
@@ -153,7 +152,7 @@ def efficient(
 
 @implements("_scaled_dot_product_efficient_attention_backward")
 def efficient_backward(
-    g: Tensor, q: Tensor, k: Tensor, v: Tensor, bias: Optional, out: Tensor, lse: Tensor, *rest: Any
+    g: Tensor, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, out: Tensor, lse: Tensor, *rest: Any
 ) -> Any:
     _, _, dropout, wanted, causal, scale = rest
     require(bias is None or not wanted[3])
@@ -165,7 +164,7 @@ def cudnn(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    bias: Optional,
+    bias: Tensor | None,
     wants_lse: bool,
     dropout: float,
     causal: bool,

@@ -145,9 +145,12 @@ def addmv(addend: Tensor | None, matrix: Tensor, vector: Tensor, beta: Any = 1, 
     return product(2, None if addend is None else addend[..., None], matrix, vector[:, None], beta, alpha)[:, 0]
 
 
-for _name, _function in {"mm": partial(product, 2), "bmm": partial(product, 3), "mv": addmv}.items():
-    implements(_name, settings=precision_setting)(partial(_function, None))
-    implements("baddbmm" if _name == "bmm" else f"add{_name}", settings=precision_setting)(_function)
+implements("mm", settings=precision_setting)(partial(product, 2, None))
+implements("addmm", settings=precision_setting)(partial(product, 2))
+implements("bmm", settings=precision_setting)(partial(product, 3, None))
+implements("baddbmm", settings=precision_setting)(partial(product, 3))
+implements("mv")(partial(addmv, None))
+implements("addmv")(addmv)
 
 
 def _outer(x: Tile, y: Tile, alpha: Tile, addend: Tile | None, beta: Tile) -> Tile:

@@ -70,7 +70,7 @@ def matmul_kernel(
     columns = within // band * tiling.columns + tl.arange(0, tiling.columns)
     total = tl.zeros((tiling.rows, tiling.columns), tl.float64 if left.dtype.element_ty.is_fp64() else tl.float32)
     for done in range(0, depth, tiling.depth):
-        inner = (done.to(tl.int64) if wide else done) + tl.arange(0, tiling.depth)
+        inner = tl.cast(done, tl.int64 if wide else tl.int32) + tl.arange(0, tiling.depth)
         first = load_block(left, rows, inner, height, depth, strides[1], by_columns[0])
         second = load_block(right, inner, columns, depth, width, strides[2], by_columns[1])
         total = tl.dot(first, second, total, input_precision=precision, out_dtype=total.dtype)
@@ -114,7 +114,7 @@ def row_kernel(
     column = tl.expand_dims(columns, axis)
     total = tl.zeros(block, tl.float64 if left.dtype.element_ty.is_fp64() else tl.float32)
     for done in range(0, depth, block[axis]):
-        inner = tl.expand_dims((done.to(tl.int64) if wide else done) + tl.arange(0, block[axis]), 1 - axis)
+        inner = tl.expand_dims(tl.cast(done, tl.int64 if wide else tl.int32) + tl.arange(0, block[axis]), 1 - axis)
         first = tl.load(left + inner * strides[1][-1], inner < depth, 0.0)
         second = tl.load(
             right + inner * strides[2][-2] + column * strides[2][-1], (inner < depth) & (column < width), 0.0

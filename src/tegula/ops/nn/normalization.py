@@ -18,8 +18,7 @@ from tegula.ops.reducing import Fold, reduce_elements, reduced_shape
 from tegula.ops.registry import implements
 from tegula.ops.rows import RowFunction
 
-Optional = Tensor | None
-Gradients = tuple[Optional, Optional, Optional]
+Gradients = tuple[Any, ...]
 
 
 def scaled(x: Tile, weight: Tile | None) -> Tile:
@@ -61,7 +60,7 @@ _BACKWARD = RowFunction(
 _PARAMETERS = Fold(lambda a, b, c, d: (a + c, b + d), lambda g, x, mean, scale: (g * (x - mean) * scale, g))
 
 
-def _parameter_type(x: Tensor, *parameters: Optional) -> Any:
+def _parameter_type(x: Tensor, *parameters: Tensor | None) -> Any:
     """16-bit inputs may have `float32` parameters."""
     types = {each.dtype for each in parameters if each is not None} or {x.dtype}
     require(x.dtype in FLOATS and len(types) == 1 and types <= {x.dtype, computing_type(x.dtype)})
@@ -69,7 +68,13 @@ def _parameter_type(x: Tensor, *parameters: Optional) -> Any:
 
 
 def _normalise(
-    out: Tensor, x: Tensor, weight: Optional, bias: Optional, axes: Sequence[int], epsilon: float, types: Sequence[Any]
+    out: Tensor,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    axes: Sequence[int],
+    epsilon: float,
+    types: Sequence[Any],
 ) -> list[Tensor]:
     """Give the mean, the reciprocal of the deviation and the variance, or as many as there are `types`."""
     count, wide = math.prod(x.shape[axis] for axis in axes), computing_type(x.dtype)
@@ -87,7 +92,7 @@ _FORWARD_BRIEF = RowFunction(
 
 
 def _backward(
-    out: Optional, g: Tensor, x: Tensor, weight: Optional, mean: Tensor, scale: Tensor, axes: Sequence[int]
+    out: Tensor | None, g: Tensor, x: Tensor, weight: Tensor | None, mean: Tensor, scale: Tensor, axes: Sequence[int]
 ) -> None:
     if out is not None:
         count = As(math.prod(x.shape[axis] for axis in axes), computing_type(x.dtype))
@@ -96,7 +101,7 @@ def _backward(
 
 def _parameter_gradients(
     inputs: Sequence[Tensor], axes: Sequence[int], shape: Any, dtype: Any, wanted: Sequence[bool]
-) -> list[Optional]:
+) -> list[Tensor | None]:
     """`inputs` are the gradient, the input, the mean and the scale."""
     if not any(wanted):
         return [None, None]
@@ -105,14 +110,16 @@ def _parameter_gradients(
     return [out if is_wanted else None for out, is_wanted in zip(outputs, wanted)]
 
 
-def trailing_axes(x: Tensor, shape: Sequence[int], *parameters: Optional) -> range:
+def trailing_axes(x: Tensor, shape: Sequence[int], *parameters: Tensor | None) -> range:
     require(0 < len(shape) <= x.ndim and list(x.shape[-len(shape) :]) == list(shape))
     require(all(each is None or list(each.shape) == list(shape) for each in parameters))
     return range(x.ndim - len(shape), x.ndim)
 
 
 @implements("native_layer_norm")
-def layer_norm(x: Tensor, shape: list[int], weight: Optional, bias: Optional, epsilon: float) -> tuple[Tensor, ...]:
+def layer_norm(
+    x: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor | None, epsilon: float
+) -> tuple[Tensor, ...]:
     dtype, out = _parameter_type(x, weight, bias), empty(x.shape, x.dtype)
     require(dtype is x.dtype or not on_gpu())
     types = [computing_type(dtype) if on_gpu() else dtype] * 2
@@ -126,8 +133,8 @@ def layer_norm_backward(
     shape: list[int],
     mean: Tensor,
     scale: Tensor,
-    weight: Optional,
-    bias: Optional,
+    weight: Tensor | None,
+    bias: Tensor | None,
     wanted: list[bool],
 ) -> Gradients:
     axes, out = trailing_axes(x, shape, weight, bias), empty(x.shape, x.dtype) if wanted[0] else None
@@ -137,14 +144,21 @@ def layer_norm_backward(
     return out, *_parameter_gradients([g, x, mean, scale], range(axes.start), shape, dtype, wanted[1:])
 
 
-def _in_groups(x: Optional, *leading: int) -> Any:
+def _in_groups(x: Tensor | None, *leading: int) -> Any:
     """`[samples, groups, channels of a group, positions]`, or a parameter that broadcasts to that."""
     return None if x is None else reshaped(x, *leading)
 
 
 @implements("native_group_norm")
 def group_norm(
-    x: Tensor, weight: Optional, bias: Optional, samples: int, channels: int, area: int, groups: int, epsilon: float
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    samples: int,
+    channels: int,
+    area: int,
+    groups: int,
+    epsilon: float,
 ) -> tuple[Tensor, ...]:
     require(groups > 0 and channels % groups == 0)
     shape, out = (
@@ -153,9 +167,9 @@ def group_norm(
         if not on_gpu() and x.ndim == 4 and x.is_contiguous(memory_format=torch.channels_last)
         else empty(x.shape, x.dtype),
     )
-    weights = (_in_groups(each, *shape[1:3], 1) for each in (weight, bias))
+    weight, bias = (_in_groups(each, *shape[1:3], 1) for each in (weight, bias))
     types = [_parameter_type(x, weight, bias)] * 2
-    statistics = _normalise(out.view(shape), _in_groups(x, *shape), *weights, (2, 3), epsilon, types)
+    statistics = _normalise(out.view(shape), _in_groups(x, *shape), weight, bias, (2, 3), epsilon, types)
     return out, *(each.view(samples, groups) for each in statistics)
 
 
@@ -165,7 +179,7 @@ def group_norm_backward(
     x: Tensor,
     mean: Tensor,
     scale: Tensor,
-    weight: Optional,
+    weight: Tensor | None,
     samples: int,
     channels: int,
     area: int,
@@ -180,7 +194,7 @@ def group_norm_backward(
     return out, *_parameter_gradients([g, x, mean, scale], (0, 3), (channels,), dtype, wanted[1:])
 
 
-def _by_channel(x: Tensor, *parameters: Optional) -> list[Any]:
+def _by_channel(x: Tensor, *parameters: Tensor | None) -> list[Any]:
     require(x.ndim >= 2 and x.numel() and all(each is None or each.shape == x.shape[1:2] for each in parameters))
     return [None if each is None else each[(slice(None), *[None] * (x.ndim - 2))] for each in parameters]
 
@@ -207,10 +221,10 @@ def _frozen_scale(variance: Tensor, epsilon: float) -> Tensor:
 @implements("native_batch_norm _native_batch_norm_legit")
 def batch_norm(
     x: Tensor,
-    weight: Optional,
-    bias: Optional,
-    mean: Optional,
-    variance: Optional,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor | None,
+    variance: Tensor | None,
     training: bool,
     momentum: float,
     epsilon: float,
@@ -226,7 +240,8 @@ def batch_norm(
             return out, copy(empty(mean.shape, dtype), mean), _frozen_scale(variance, epsilon)
         return out, empty((0,), dtype), empty((0,), dtype)
     axes, count = [0, *range(2, x.ndim)], x.numel() // x.shape[1]
-    centre, scale, spread = (each.view(-1) for each in _normalise(out, x, *parameters[:2], axes, epsilon, [wide] * 3))
+    weight, bias = parameters[:2]
+    centre, scale, spread = (each.view(-1) for each in _normalise(out, x, weight, bias, axes, epsilon, [wide] * 3))
     for running, new, factor in (mean, centre, 1), (variance, spread, count / (count - 1) if count > 1 else math.nan):
         if running is not None:
             map_elements(_moved, [running], running, new, As(momentum, wide), As(factor, wide))
@@ -241,11 +256,11 @@ def _frozen_gradient(g: Tile, weight: Tile | None, scale: Tile) -> Tile:
 def batch_norm_backward(
     g: Tensor,
     x: Tensor,
-    weight: Optional,
-    running_mean: Optional,
-    variance: Optional,
-    mean: Optional,
-    scale: Optional,
+    weight: Tensor | None,
+    running_mean: Tensor | None,
+    variance: Tensor | None,
+    mean: Tensor | None,
+    scale: Tensor | None,
     training: bool,
     epsilon: float,
     wanted: list[bool],
@@ -267,11 +282,25 @@ def batch_norm_backward(
 implements("_native_batch_norm_legit.no_stats")(
     lambda x, weight, bias, *rest: batch_norm(x, weight, bias, None, None, *rest)
 )
-implements("_native_batch_norm_legit_no_training")(lambda *given: batch_norm(*given[:5], False, *given[5:]))
-implements("cudnn_batch_norm")(lambda *given: (*batch_norm(*given), empty((0,), torch.uint8)))
-implements("cudnn_batch_norm_backward")(
-    lambda x, g, *given: batch_norm_backward(g, x, *given[:5], True, given[5], [True] * 3)
-)
+
+
+@implements("_native_batch_norm_legit_no_training")
+def frozen_batch_norm(*given: Any) -> tuple[Tensor, ...]:
+    x, weight, bias, mean, variance, momentum, epsilon = given
+    return batch_norm(x, weight, bias, mean, variance, False, momentum, epsilon)
+
+
+@implements("cudnn_batch_norm")
+def cudnn_batch_norm(*given: Any) -> tuple[Tensor, ...]:
+    """The last result is cuDNN's scratch memory."""
+    return *batch_norm(*given), empty((0,), torch.uint8)
+
+
+@implements("cudnn_batch_norm_backward")
+def cudnn_batch_norm_backward(x: Tensor, g: Tensor, *given: Any) -> Gradients:
+    weight, running_mean, variance, mean, scale, epsilon, _ = given
+    return batch_norm_backward(g, x, weight, running_mean, variance, mean, scale, True, epsilon, [True] * 3)
+
 
 _WEIGHT_NORM = RowFunction(
     ("sum", lambda v, g: v * v), final=lambda v, g, squares: (v * (g * inverse_root(squares)), tl.sqrt_rn(squares))
