@@ -126,8 +126,8 @@ def compare(info, got, want, dtype, is_random, exact):
         try:
             torch.testing.assert_close(one, other, rtol=relative, atol=absolute * max(scale, 1), equal_nan=True)
         except AssertionError:
-            # PyTorch rounds 16-bit floats between steps; being closer to the exact result than it is will do.
-            precise = exact()[position] if dtype in (torch.float16, torch.bfloat16) else other
+            # PyTorch has rounding errors of its own; being as close to the `float64` result will do.
+            precise = exact()[position] if dtype.is_floating_point else other
             torch.testing.assert_close(
                 one, precise.to(one.dtype), rtol=relative, atol=absolute * max(scale, 1), equal_nan=True
             )

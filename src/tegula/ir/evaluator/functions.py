@@ -54,6 +54,11 @@ def _sine_of_half_turns(x: Array, shift: float) -> Array:
     return np.sin((turned - (nearest - shift)) * pi) * (1 - 2 * (nearest % 2)) + 0.0
 
 
+def _power(x: Array, y: Array) -> Array:
+    """The x87's `pow` gets an infinite base with a huge exponent wrong."""
+    return np.where(np.isinf(x), np.power(x.astype(np.float64), y.astype(np.float64)), np.power(x, y))
+
+
 def _length(*sides: Array) -> Array:
     return reduce(np.hypot, sides)
 
@@ -91,7 +96,7 @@ _IN_WIDER_TYPE: dict[str, Callable[..., Array]] = {
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2")},
     **{name: getattr(np, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
     "exp10": lambda x: np.power(10, x),
-    "pow": np.float_power,
+    "pow": _power,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "rsqrt_rn": lambda x: 1 / np.sqrt(x),
     "rcbrt": lambda x: 1 / np.cbrt(x),
