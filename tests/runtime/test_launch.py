@@ -149,6 +149,35 @@ def test_changed_globals_and_callees_recompile(tmp_path):
     assert len(keys) == 3
 
 
+def test_changed_closures_and_passed_functions_recompile():
+    gain, shift = 2, 100
+
+    @tegula.constexpr_function
+    def offset():
+        return shift
+
+    @tegula.jit
+    def passed(x):
+        return x + offset()
+
+    @tegula.jit
+    def kernel(out, function: tl.constexpr):
+        tl.store(out, function(10 * gain))
+
+    def results():
+        out = np.zeros(1, np.int32)
+        return {kernel[(1,)](out, passed) and int(out[0]) for _ in range(5)}
+
+    assert results() == {120}
+    gain = 3
+    assert results() == {130}
+    shift = 200
+    assert results() == {230}
+    passed._unsafe_update_src(passed.src.replace("+", "-"))
+    assert results() == {-170}
+    assert kernel._fast.is_native
+
+
 def test_a_kernel_compiles_from_its_src():
     kernel, out = copy.copy(add), np.zeros(100, np.float32)
     doubled(kernel[(2,)])

@@ -42,10 +42,13 @@ class AsyncCompileMode:
         self._token = deferring.set(self._submit)
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         deferring.reset(self._token)
         for kernel in self._pending.values():
-            kernel.result(self.ignore_errors)
+            if failure:
+                kernel.future.cancel()
+            else:
+                kernel.result(self.ignore_errors)
 
     def _submit(self, kernel: CompiledKernel) -> FutureKernel:
         if kernel not in self._pending:

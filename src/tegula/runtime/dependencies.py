@@ -8,15 +8,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tegula import disk_cache, settings
+from tegula.errors import CompilationError
 from tegula.language.compile_time import constexpr
-from tegula.language.function import ConstexprFunction, TileFunction
+from tegula.language.function import SourceFunction
 from tegula.runtime import knobs
 
 
 class Binding(NamedTuple):
     """A name that had `value` when the kernel was compiled. It holds while `namespace.get(name) is value`."""
 
-    namespace: Mapping[Any, Any]
+    namespace: Mapping[Any, Any] | type[Closure]
     name: Any
     value: Any
 
@@ -26,24 +27,38 @@ class Dependencies(NamedTuple):
     digest: str  # Of the sources and the constants. It is the same in every process and release.
 
 
-def find_dependencies(root: TileFunction) -> Dependencies:
-    bindings: dict[tuple[int, str], Binding] = {}
+class Closure:
+    """A function's closure as a namespace, whose names are the cells."""
+
+    @staticmethod
+    def get(cell: types.CellType) -> Any:
+        try:
+            return cell.cell_contents
+        except ValueError:  # It was deleted.
+            return None
+
+
+def find_dependencies(root: SourceFunction) -> Dependencies:
+    bindings: dict[tuple[int, int], Binding] = {}
     parts: list[str] = []
     pending, seen = [root], {id(root)}
     while pending:
         function = pending.pop()
+        text = vars(function)["_source"]  # `_unsafe_update_src` replaces it.
+        bindings[id(function), 0] = Binding(vars(function), "_source", text)
+        if text is None and function is not root:  # A constexpr function runs without its source.
+            continue
         parts.append(function.src)
-        for binding in _outer_names(function):
+        for name, binding in _outer_names(function):
             value = binding.value
             if _is_ours(value):
                 continue
-            bindings[id(binding.namespace), binding.name] = binding
-            if isinstance(value, TileFunction):
-                if id(value) not in seen:
-                    seen.add(id(value))
-                    pending.append(value)
-            else:
-                parts.append(f"{binding.name}={stable_text(value)}")
+            bindings[id(binding.namespace), id(binding.name)] = binding
+            if not isinstance(value, SourceFunction):
+                parts.append(f"{name}={stable_text(value)}")
+            elif id(value) not in seen:
+                seen.add(id(value))
+                pending.append(value)
     return Dependencies(list(bindings.values()), disk_cache.digest(*parts))
 
 
@@ -60,7 +75,7 @@ def stable_text(value: Any) -> str:
         return stable_text(value.value)
     if isinstance(value, tuple | list):
         return f"({', '.join(map(stable_text, value))})"
-    if isinstance(value, TileFunction | ConstexprFunction | types.FunctionType | types.ModuleType | type):
+    if isinstance(value, SourceFunction | types.FunctionType | types.ModuleType | type):
         return getattr(value, "__name__", "")
     text = repr(value)
     return type(value).__qualname__ if " at 0x" in text else text
@@ -68,32 +83,38 @@ def stable_text(value: Any) -> str:
 
 def _is_ours(value: object) -> bool:
     """The language's own modules and functions change only with the compiler."""
-    if not isinstance(value, types.ModuleType | TileFunction | types.FunctionType):
+    if not isinstance(value, types.ModuleType | SourceFunction | types.FunctionType):
         return False
     module = value.__name__ if isinstance(value, types.ModuleType) else value.__module__ or ""
-    return module in ("tegula", "triton") or module.startswith(("tegula.language", "triton."))
+    return module in ("tegula", "triton") or module.startswith(("tegula.language", "tegula.runtime", "triton."))
 
 
-def _outer_names(function: TileFunction) -> Iterator[Binding]:
+def _outer_names(function: SourceFunction) -> Iterator[tuple[str, Binding]]:
     """The globals and closure variables that the body reads, and the attributes it reads of modules among them."""
     local = set(function.arg_names)
     chains: dict[tuple[str, ...], None] = {}
-    for node in ast.walk(function.parse()):
+    try:
+        tree = function.parse()
+    except CompilationError:  # The front end reports this, if the function is reached.
+        return
+    for node in ast.walk(tree):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             local.add(node.id)
         elif isinstance(node, ast.Name | ast.Attribute):
             chains[_dotted(node)] = None
-    scope = function.scope()
+    scope, cells = function.scope(), dict(zip(function.fn.__code__.co_freevars, function.fn.__closure__ or ()))
     for first, *attributes in filter(None, chains):
         if first in local or first not in scope:
             continue
         value = scope[first]
-        is_global = first not in function.fn.__code__.co_freevars
-        yield Binding(function.fn.__globals__ if is_global else {first: value}, first, value)
+        yield (
+            first,
+            Binding(Closure, cells[first], value) if first in cells else Binding(function.fn.__globals__, first, value),
+        )
         for name in attributes:
             if not isinstance(value, types.ModuleType) or _is_ours(value) or name not in vars(value):
                 break
-            yield Binding(vars(value), name, value := vars(value)[name])
+            yield name, Binding(vars(value), name, value := vars(value)[name])
 
 
 def _dotted(node: ast.expr) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar, overload
 from tegula import settings
 from tegula.backends.base import Backend
 from tegula.errors import CompilationError, Location
-from tegula.language.function import TileFunction
+from tegula.language.function import SourceFunction, TileFunction
 from tegula.options import Options
 from tegula.runtime import building, knobs, targets
 from tegula.runtime.compiled import CompiledKernel
@@ -144,10 +144,6 @@ class JITFunction(TileFunction, KernelInterface[T]):
         self.pre_run_hooks.append(hook)
         self._forget_choices()
 
-    def _unsafe_update_src(self, new_src: str) -> None:
-        super()._unsafe_update_src(new_src)
-        self.forget()
-
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         fast = self._fast
         if fast.is_native:
@@ -175,7 +171,7 @@ class JITFunction(TileFunction, KernelInterface[T]):
         if kernel is None:
             check_keywords(self.__name__, keywords)
             with building.exclusively():
-                kernel = self._choose(forms, values, targets.backend_for(device), self._options(kwargs))
+                kernel = self._choose(forms, values, targets.backend_for(device), self._options(kwargs), warmup)
                 if kernel is None:
                     return None
                 self._choices[key] = kernel
@@ -206,7 +202,9 @@ class JITFunction(TileFunction, KernelInterface[T]):
             known = self._dependencies = find_dependencies(self)
         return known
 
-    def _choose(self, forms: Form, values: Sequence[Any], backend: Backend, options: Options) -> CompiledKernel | None:
+    def _choose(
+        self, forms: Form, values: Sequence[Any], backend: Backend, options: Options, warmup: bool
+    ) -> CompiledKernel | None:
         bindings = self._current_dependencies().bindings
         self._guards = self._guards or [
             *bindings,
@@ -217,21 +215,28 @@ class JITFunction(TileFunction, KernelInterface[T]):
         if key not in self._builds or knobs.compilation.always_compile:
             source = ASTSource.of_arguments(self, dict(zip(self.arg_names, map(argument_of, forms, values))))
             source.name = self.repr(source.summary())
-            if self._call_hook(knobs.runtime.jit_cache_hook, source, options):
+            if self._call_hook(knobs.runtime.jit_cache_hook, source, options, warmup):
                 return None
             self._builds[key] = self._compile(source, backend, options)
-            self._call_hook(knobs.runtime.jit_post_compile_hook, source, options)
+            for constant in source.constants.values():
+                if isinstance(constant, SourceFunction):  # A function that is passed has its own callees and globals.
+                    more = find_dependencies(constant).bindings
+                    bindings += more
+                    self._guards = [*self._guards, *more]
+            self._call_hook(knobs.runtime.jit_post_compile_hook, source, options, warmup)
         return self._builds[key].with_options(options)
 
     def _compile(self, source: ASTSource, backend: Backend, options: Options) -> CompiledKernel:
         return CompiledKernel(source, backend, options)
 
-    def _call_hook(self, hook: Callable[..., object] | None, source: ASTSource, options: Options) -> object:
+    def _call_hook(
+        self, hook: Callable[..., object] | None, source: ASTSource, options: Options, warmup: bool
+    ) -> object:
         if hook is None:
             return None
         from tegula.runtime.preloading import call_compile_hook
 
-        return call_compile_hook(hook, self, source, options)
+        return call_compile_hook(hook, self, source, options, warmup)
 
     def preload(self, specialization_data: str) -> CompiledKernel:
         """Compile what `knobs.runtime.jit_cache_hook` was told of, perhaps in another process."""

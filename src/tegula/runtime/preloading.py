@@ -19,7 +19,9 @@ from tegula.runtime.source import ASTSource
 FORMAT_VERSION = 1
 
 
-def call_compile_hook(hook: Callable[..., object], fn: TileFunction, source: ASTSource, options: Options) -> object:
+def call_compile_hook(
+    hook: Callable[..., object], fn: TileFunction, source: ASTSource, options: Options, is_warmup: bool
+) -> object:
     record = {
         "version": FORMAT_VERSION,
         "name": _full_name(fn),
@@ -33,6 +35,7 @@ def call_compile_hook(hook: Callable[..., object], fn: TileFunction, source: AST
         **dataclasses.asdict(options),
         "signature": source.signature,
         "constants": source.constants,
+        "is_warmup": is_warmup,
         "configs": [source.attrs],
         "device": max(0, targets.default_device()),
         "specialization_data": data,
@@ -40,7 +43,7 @@ def call_compile_hook(hook: Callable[..., object], fn: TileFunction, source: AST
     listing = ", ".join(f"{name}: {kind}" for name, kind in source.signature.items())
     summary = f"{source.name}[num_warps={options.num_warps}, num_stages={options.num_stages}]({listing})"
     info = SimpleNamespace(module=fn.__module__, name=fn.__qualname__, jit_function=fn)
-    return hook(key=data, repr=summary, fn=info, compile=details, is_manual_warmup=False, already_compiled=False)
+    return hook(key=data, repr=summary, fn=info, compile=details, is_manual_warmup=is_warmup, already_compiled=False)
 
 
 def preload(fn: TileFunction, specialization_data: str) -> CompiledKernel:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tegula.language.compile_time import constexpr
 from tegula.runtime import arrays
+from tegula.runtime.dependencies import Closure
 from tegula.runtime.fast_launch.steps import MOST_REGISTERS, MOST_SLOTS, Kind, Recipe, Step
 from tegula.runtime.parameters import KernelParam
 from tegula.runtime.specialization import Form, Launch, specialize
@@ -54,12 +54,9 @@ class RecipeWriter:
         self.step(Kind.GRID, number=self.slot_count)
         self.slot_count += 3
 
-    def watch(self, namespace: Mapping[Any, Any], key: Any, value: Any) -> None:
-        if isinstance(namespace, ChainMap):
-            first = namespace.maps[0]
-            self.watch(first, key, value if key in first else None)
-            if key not in first and len(namespace.maps) > 1:
-                self.watch(namespace.parents, key, value)
+    def watch(self, namespace: object, key: Any, value: Any) -> None:
+        if namespace is Closure:
+            self.step(Kind.IS, self.attribute(self.produce(Kind.CONSTANT, first=key), "cell_contents"), first=value)
         elif type(namespace) is dict:
             self.step(Kind.HOLDS, first=namespace, second=key, third=value)
         else:
@@ -164,7 +161,8 @@ class RecipeWriter:
         _, element, device, writable = arrays.reader_for(type(array))(array)
         if device != self._device:
             raise UnusualError
-        alignment = {**alignment, "zero_bits": alignment["zero_bits"] | arrays.ELEMENT_SIZES[element] - 1}
+        if not arrays.may_be_misaligned(array, device):
+            alignment = {**alignment, "zero_bits": alignment["zero_bits"] | arrays.ELEMENT_SIZES[element] - 1}
         self.arrays[self.slot_count] = source
         self.step(Kind.HAS_TYPE, source, first=type(array))
         self.step(Kind.EQUALS, self.attribute(source, "dtype"), first=array.dtype)
