@@ -136,6 +136,11 @@ def _named_device(device: object) -> Device:
     return HOST if kind == "cpu" else None
 
 
+def may_be_misaligned(array: Any, device: Device) -> bool:
+    """PyTorch's CPU kernels take any address, and weights that are mapped from a file often have an odd one."""
+    return device == HOST and is_torch_tensor(array)
+
+
 def _check_strides(shape: Sequence[int], strides: Sequence[int], element_size: int) -> None:
     used = [stride for size, stride in zip(shape, strides) if size > 1 and 0 not in shape]
     if any(stride < 0 for stride in used):  # Kernels are written for PyTorch, which has none, and would read past it.

@@ -41,7 +41,7 @@ class Launch:
 
     def add_array(self, name: str, array: Any) -> tuple[int, str]:
         address, element, device, writable = arrays.read(array)
-        if address % ELEMENT_SIZES[element]:
+        if address % ELEMENT_SIZES[element] and not arrays.may_be_misaligned(array, device):
             raise RefusedError(f"is misaligned: {address:#x} is not a multiple of its {element} elements' size")
         if not writable:
             self.read_only.append((name, len(self.values)))

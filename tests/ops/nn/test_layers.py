@@ -79,3 +79,20 @@ def test_weighted_cross_entropy(device, reduction):
     check(
         lambda x: F.cross_entropy(x, target, weight.to(x), reduction=reduction), draw(device, torch.float32, 150, 300)
     )
+
+
+def test_weights_at_odd_addresses():
+    """As those that `safetensors` maps from a file are. The output is long enough to bypass the cache."""
+
+    def misaligned(x):
+        return torch.frombuffer(bytearray(x.nbytes + 1), dtype=x.dtype, offset=1).view(x.shape).copy_(x)
+
+    x, weight = (draw("cpu", torch.float32, *shape) for shape in ((20, 200), (136, 200)))
+    long = torch.arange(2.0**23)
+    odd, out = misaligned(weight), misaligned(long)
+    with ops.use() as log:
+        found = [(F.linear(x, odd), F.linear(x[0], odd), torch.add(long, long, out=out)) for _ in range(3)]
+    torch.testing.assert_close(
+        found, [(F.linear(x, weight), F.linear(x[0], weight), 2 * long)] * 3, rtol=1e-4, atol=1e-4
+    )
+    assert not log.fallbacks
