@@ -9,6 +9,7 @@ import numpy as np
 
 import tegula
 from tegula import TensorDescriptor
+from tegula.backends.cpu.backend import CpuBackend
 from tegula.backends.cuda.host.simulated import SimulatorBackend
 from tegula.backends.interpreter import InterpreterBackend
 from tegula.ir.parser import parse_kernel
@@ -34,8 +35,16 @@ class CleanedInterpreter(InterpreterBackend):
         return super().compile(kernel, options)
 
 
+class UncachedCpu(CpuBackend):
+    """It believes in no cache, so that small kernels store as the largest do."""
+
+    def __init__(self):
+        super().__init__()
+        self.cache_bytes = self.cache_bytes and 1
+
+
 # What to give `tegula.target` where it is not the name. For `cuda`, the arguments decide.
-BACK_ENDS = {"cleanup": CleanedInterpreter(), "sm_80": SimulatorBackend(80), "cuda": "cpu"}
+BACK_ENDS = {"cleanup": CleanedInterpreter(), "uncached": UncachedCpu(), "sm_80": SimulatorBackend(80), "cuda": "cpu"}
 
 
 @dataclass
