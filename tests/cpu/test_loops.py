@@ -384,3 +384,22 @@ def test_rows_whose_indices_are_costly():
     want[:, :-1, 1:] = x[:, 1:, :-1]
     assert_array_equal(out, want)
     assert_array_equal(marks, want[..., 0].ravel())
+
+
+@tegula.jit(do_not_specialize=["rows", "cols"])
+def chosen_by_the_mask(x, out, sums, rows, cols, R: tl.constexpr, C: tl.constexpr):
+    r, c = tl.arange(0, R), tl.arange(0, C)[None, :]
+    live = (r[:, None] < rows) & (c < cols)
+    v = tl.load(x + r[:, None] * cols + c, live)
+    above = tl.sum(tl.where(live, v - tl.min(v, 1)[:, None], 1), 1)
+    tl.store(sums + r, above)
+    tl.store(out + r[:, None] * C + c, tl.where(live, v, above[:, None]))
+
+
+def test_a_later_choice_by_the_mask_of_a_load():
+    for rows, cols in (4, 64), (3, 45), (4, 32), (1, 1):
+        x, out, sums = whole_numbers(rows, cols), np.zeros((4, 64), np.float32), np.zeros(4, np.float32)
+        chosen_by_the_mask[(1,)](x, out, sums, rows, cols, 4, 64)
+        v, live = (np.pad(inner, [(0, 4 - rows), (0, 64 - cols)]) for inner in (x, np.ones_like(x, bool)))
+        assert_array_equal(sums, np.where(live, v - v.min(1, keepdims=True), 1).sum(1))
+        assert_array_equal(out, np.where(live, v, sums[:, None]))

@@ -75,9 +75,17 @@ class Nest:
         self.masks = {op.mask: find_conjuncts(tiles, op.mask, order) for op in self.accesses if op.mask}
         paddings = ((value, tiles.paddings.get(value)) for value in reads)
         self.padded = {value: found for value, found in paddings if found and found.run_bits == self.space.run_bits}
+        self.masks |= self._masks_of_choices()
         self.has_dead_work = bool(outputs) or any(fold.needs_every_lane for fold in self.folds.values())
         self._sizes: list[int] = []
         self._survey: Survey  # Of the row that is being built.
+
+    def _masks_of_choices(self) -> dict[Value, Mask]:
+        """A `where` on the mask that an input was loaded with splits a row as that mask did."""
+        inherited = [mask for padding in self.padded.values() for mask in padding.masks]
+        conditions = [op.condition for op in self.ops if inherited and isinstance(op, ir.Select)]
+        found = {condition: find_conjuncts(self.tiles, condition, self.space.order) for condition in conditions}
+        return {condition: mask for condition, mask in found.items() if mask in inherited}
 
     def _choose_width(self, bits: int) -> int:
         native, row = self.tiles.native_width, 1 << self.row_bits
@@ -132,8 +140,8 @@ class Nest:
                     coordinate = sweep.row_part(space.order[axis_bits(pointer.shape, axis)])
                     first = code.offset(first, code.binary("mul", coordinate, stride))
                 sweep[pointer] = Ramp(first, code.number(1))
-            for mask, conjuncts in self.masks.items():
-                sweep.known.update(dict.fromkeys([(mask, space.order), *conjuncts], code.constant(1, i1)))
+            for mask in filter(None, (op.mask for op in self.accesses)):
+                sweep.known.update(dict.fromkeys([(mask, space.order), *self.masks[mask]], code.constant(1, i1)))
 
         self._survey = Survey([], length, length, restarts=False, is_contiguous=True)
         run = Run(zero, space.row_length, code.depth + 1, may_assume=False, limits=[length])
@@ -157,7 +165,7 @@ class Nest:
         code, length, zero = self.code, self.space.row_length, self.code.number(0)
         state = self._begin_row(state)
         survey = self._survey = survey_row(self.space, self.width, row, self._governing_masks(), self.accesses)
-        if not self.accesses or self.is_rare or self.width == 1 or 1 << self.row_bits < self.width:
+        if not (self.accesses or self.masks) or self.is_rare or self.width == 1 or 1 << self.row_bits < self.width:
             state = self._general(row, zero, survey.end, state, is_main=True)
         elif survey.restarts and length > self.width:
             state = self._take_turns(row, state)
@@ -179,7 +187,8 @@ class Nest:
 
     def _plain_width(self) -> int:
         survey, length = self._survey, self.space.row_length
-        if not survey.is_contiguous or not all(fold.can_widen for fold in self.folds.values()):
+        can_widen = survey.is_contiguous and all(fold.can_widen for fold in self.folds.values())
+        if not self.accesses or not can_widen:  # Without accesses, all of a nest's loops are wide already.
             return self.width
         # What is left over after the wide vectors is slower, so rows that may be cut short should be much longer.
         return min(self.width * _unrolling(len(self.ops)), max(self.width, length // 8 if survey.ended else length))
