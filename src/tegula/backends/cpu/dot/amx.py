@@ -1,12 +1,14 @@
-"""The micro-kernel for AMX: up to two by two tiles of sums, fed by two tiles of each operand."""
+"""The micro-kernel for AMX: up to two by two tiles of sums, fed by two tiles of each operand.
+
+It does not prefetch: its packing is bound by the cache's bandwidth, and prefetches measured slower.
+"""
 
 from __future__ import annotations
 
 import struct
-from dataclasses import replace
 
 from tegula.backends.cpu.dot.instructions import BF16_PAIRS, BYTE_QUADS, fits_bf16, storage_type
-from tegula.backends.cpu.dot.packing import Packer, Panels, prefetch_share
+from tegula.backends.cpu.dot.packing import Packer, Panels
 from tegula.backends.cpu.dot.product import Call, Product
 from tegula.backends.cpu.dot.sums import SumRow, sum_dtype
 from tegula.backends.native.processor import Processor
@@ -97,21 +99,6 @@ class TileKernel:
             f.ret()
         return words
 
-    def _prefetch(self, f: Function, call: Call, row: Operand, column: Operand, word: Operand) -> None:
-        """Each tile that is multiplied pays for the prefetch of one that is to come."""
-        across, steps = self.product.columns // self.width, self.words // self.step
-        block = f.add(f.multiply(f.binary("udiv", row, self.height), across), f.binary("udiv", column, self.width))
-        turn = f.add(f.multiply(block, steps), f.binary("udiv", f.binary("urem", word, self.words), self.step))
-        for source in (call.left, call.right):
-            if source.next:
-                move = f.binary(
-                    "sub", *(f.cast("ptrtoint", pointer, "i64") for pointer in (source.next, source.pointer))
-                )
-                later = replace(
-                    source, next=f.offset(source.next, f.multiply(f.binary("udiv", word, self.words), move))
-                )
-                prefetch_share(f, later, turn, self.product.rows // self.height * across * steps)
-
     def _emit_block(
         self, f: Function, call: Call, left_base: Operand, words: Operand | int, row: Operand, column: Operand
     ) -> None:
@@ -129,7 +116,6 @@ class TileKernel:
             else:
                 f.call("void", "llvm.x86.tilezero", _tile(number))
         with f.loop(0, words, self.step) as depth:
-            self._prefetch(f, call, row, column, depth.index)
             for number, (down, across) in enumerate(tiles):
                 if not across:
                     address = self.left_panels.address(f, left_base, f.add(row, down * SIDE), depth.index)

@@ -124,6 +124,16 @@ class Packer:
                 f.store(words, f.offset(corner, step * panels.stride))
 
 
+def _cache_lines(source: Source) -> int:
+    """In one line of the operand."""
+    return max(1, source.length * source.dtype.size // CACHE_LINE)
+
+
+def prefetches_per_turn(source: Source, turns: int) -> int:
+    """A power of two that covers the next call's operand in `turns` goes, or 0 if that is not known."""
+    return 1 << (-(-source.lines * _cache_lines(source) // turns) - 1).bit_length() if source.next else 0
+
+
 def prefetch_share(f: Function, source: Source, turn: Operand, turns: int) -> None:
     """Bring one of `turns` parts of the next call's operand into the second-level cache.
 
@@ -132,9 +142,9 @@ def prefetch_share(f: Function, source: Source, turn: Operand, turns: int) -> No
     """
     if source.next is None:
         return
-    per_line = max(1, source.length * source.dtype.size // CACHE_LINE)
+    per_line = _cache_lines(source)
     total = source.lines * per_line
-    count = min(1 << (-(-total // turns) - 1).bit_length(), MOST_PREFETCHES, source.lines)
+    count = min(prefetches_per_turn(source, turns), MOST_PREFETCHES, source.lines)
     with f.when(f.compare("ult", turn, total // count)):
         address = f.offset(source.next, f.multiply(f.multiply(f.binary("udiv", turn, per_line), count), source.stride))
         address = f.offset(address, f.multiply(f.binary("urem", turn, per_line), CACHE_LINE))

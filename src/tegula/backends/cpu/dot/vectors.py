@@ -8,7 +8,7 @@ every panel in turn, so they are read from memory once, and usually in place.
 from __future__ import annotations
 
 from tegula.backends.cpu.dot.instructions import choose_instruction, storage_type
-from tegula.backends.cpu.dot.packing import Packer, Panels, prefetch_share
+from tegula.backends.cpu.dot.packing import Packer, Panels, prefetch_share, prefetches_per_turn
 from tegula.backends.cpu.dot.product import Call, Product
 from tegula.backends.cpu.dot.sums import SumRow
 from tegula.backends.native.processor import Processor
@@ -16,6 +16,8 @@ from tegula.backends.native.text import Function, Operand, constant, vector, zer
 
 MOST_ROWS = 8  # Rows that are read in place may all fall into one set of the first-level cache.
 UNROLL = 2
+SHORTEST_PART = 8  # Steps between two bursts of prefetches.
+BURST = 4  # Prefetches of one operand in a row. Many more would fill the core's queue of misses, and stall it.
 
 
 def _split_rows(rows: int, most: int) -> list[tuple[int, int, int]]:
@@ -81,9 +83,7 @@ class VectorKernel:
             ):
                 block = f.add(f.binary("udiv", f.add(rows.index, -start), height), earlier)
                 turn = f.add(f.multiply(block, panels), f.binary("udiv", columns.index, self.width))
-                for source in (call.left, call.right):
-                    prefetch_share(f, source, turn, self.blocks * panels)
-                self._emit_block(f, call, rows.index, height, columns.index)
+                self._emit_block(f, call, rows.index, height, columns.index, turn)
             earlier += (stop - start) // height
 
     def _right_words(self, f: Function, call: Call, word: Operand, column: Operand, count: int) -> list[Operand]:
@@ -123,22 +123,36 @@ class VectorKernel:
                 address = self._excess_address(f, call, f.add(columns.index, number * self.lanes))
                 f.store(f.binary("sub", zero(excess.type), excess), address)
 
-    def _emit_block(self, f: Function, call: Call, row: Operand, height: int, column: Operand) -> None:
-        first = [zero(self._sum_type)] * self.vectors
-        if self.instruction.unsigned_left:
-            places = [f.add(column, number * self.lanes) for number in range(self.vectors)]
-            first = [f.load(self._sum_type, self._excess_address(f, call, place)) for place in places]
-        unroll = min(UNROLL, self.words)
-        with f.loop(0, self.words, unroll, carried=first * height) as depth:
-            sums = list(depth.carried)
-            for word in (f.add(depth.index, step) for step in range(unroll)):
+    def _emit_steps(
+        self, f: Function, call: Call, row: Operand, column: Operand, start: Operand, count: int, sums: list[Operand]
+    ) -> list[Operand]:
+        """Add the products of `count` words from `start` to a block's sums, which are listed row by row."""
+        unroll = min(UNROLL, count)
+        with f.loop(0, count, unroll, carried=sums) as depth:
+            sums, first = list(depth.carried), f.add(start, depth.index)
+            for word in (f.add(first, step) for step in range(unroll)):
                 right = self._right_words(f, call, word, column, self.vectors)
-                for step in range(height):
+                for step in range(len(sums) // self.vectors):
                     left = self._left_word(f, call, row, step, word)
                     for number, words in enumerate(right, step * self.vectors):
                         sums[number] = self.instruction.multiply_add(f, sums[number], left, words)
             depth.next = sums
+        return depth.results
+
+    def _emit_block(self, f: Function, call: Call, row: Operand, height: int, column: Operand, turn: Operand) -> None:
+        first = [zero(self._sum_type)] * self.vectors
+        if self.instruction.unsigned_left:
+            places = [f.add(column, number * self.lanes) for number in range(self.vectors)]
+            first = [f.load(self._sum_type, self._excess_address(f, call, place)) for place in places]
+        turns = self.blocks * self.product.columns // self.width
+        most = max(prefetches_per_turn(source, turns) for source in (call.left, call.right))
+        bursts = max(1, min(most // BURST, self.words // SHORTEST_PART))
+        with f.loop(0, bursts, carried=first * height) as parts:
+            for source in (call.left, call.right):
+                prefetch_share(f, source, f.add(f.multiply(turn, bursts), parts.index), turns * bursts)
+            length = self.words // bursts
+            parts.next = self._emit_steps(f, call, row, column, f.multiply(parts.index, length), length, parts.carried)
         for step in range(height):
             target = SumRow(f, self.processor, self.product, call, f.add(row, step), column)
             for number in range(self.vectors):
-                target.finish(number * self.lanes, depth.results[step * self.vectors + number])
+                target.finish(number * self.lanes, parts.results[step * self.vectors + number])
