@@ -68,6 +68,7 @@ def test_a_faulting_store_changes_nothing():
         ("tex.1d.v4.s32.s32 %r0, [%d0];", UnsupportedError, "does not implement tex.1d"),
         ("add.fast.f32 %r0, %r0, %r0;", UnsupportedError, r"\.fast in add\.fast\.f32"),
         ("ld.global.odd.b32 %r0, [%in];", UnsupportedError, r"\.odd in"),
+        ("cvt.rn.f16.e4m3x2 %h0, %h1;", UnsupportedError, "does not implement cvt"),
         ("call missing;", UnsupportedError, "calls missing"),
         ("add.u32 %r0, %r1;", InvalidProgramError, "takes 3 operands, but has 2"),
         ("add.u32 %r0, %r1, %d0;", InvalidProgramError, "%d0 has 64 bits, but is used as .u32"),

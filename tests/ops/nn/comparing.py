@@ -12,21 +12,26 @@ def draw(device, dtype, *shape):
     return torch.from_numpy(np.random.default_rng([0, *shape]).standard_normal(shape)).to(device, dtype)
 
 
-def results_and_gradients(function, inputs):
+def pull_for(result):
+    """Eighths, which every type holds exactly."""
+    return torch.from_numpy(np.random.default_rng(1).integers(-16, 17, result.shape) / 8).to(result)
+
+
+def run(function, inputs):
     inputs = [x.detach().requires_grad_() for x in inputs]
     results = function(*inputs)
-    results = results if isinstance(results, tuple) else (results,)
-    eighths = [np.random.default_rng(1).integers(-16, 17, y.shape) / 8 for y in results]
-    pulls = [torch.tensor(each, dtype=y.dtype).to(y.device) for each, y in zip(eighths, results)]
-    return *results, *torch.autograd.grad(results, inputs, pulls)
+    return inputs, results if isinstance(results, tuple) else (results,)
 
 
 def check(function, *inputs, reference=None):
     """Errors count against each tensor's largest element. Returns the log of what ran."""
-    expected = results_and_gradients(reference or function, [x.double() for x in inputs])
+    leaves, results = run(reference or function, [x.double() for x in inputs])
+    pulls = [pull_for(result) for result in results]
+    expected = *results, *torch.autograd.grad(results, leaves, pulls)
     with ops.use() as log:
-        found = results_and_gradients(function, inputs)
-    assert not log.fallbacks
+        leaves, results = run(function, inputs)
+        found = *results, *torch.autograd.grad(results, leaves, [pull.to(y.dtype) for pull, y in zip(pulls, results)])
+    assert not log.fallbacks, log.fallbacks
     for one, other in zip(found, expected, strict=True):
         slack = TOLERANCES[inputs[0].dtype] * other.abs().max().item()
         torch.testing.assert_close(one.double(), other, rtol=0, atol=slack)

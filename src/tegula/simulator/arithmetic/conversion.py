@@ -92,6 +92,8 @@ def _convert(modifiers: Modifiers) -> Operation:
     to, of = result.removesuffix("x2"), source.removesuffix("x2")
     if any(type not in INTEGER_TYPES and type not in FORMATS for type in (to, of)):
         raise modifiers.unsupported()
+    if source != of and result == to:  # A pair converts only to a pair.
+        raise modifiers.unsupported()
     if of in INTEGER_TYPES:
         convert = (_between_integers if to in INTEGER_TYPES else _from_integer)(modifiers, to, of)
     else:
