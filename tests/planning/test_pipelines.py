@@ -308,3 +308,12 @@ def test_descriptors_made_in_the_kernel(target, ragged):
     compiled = target.launch(batched_descriptors[(2,)], a, b, out, lengths, 40, 80, ragged)
     np.testing.assert_array_equal(out, np.where(np.arange(40)[:, None] < lengths[:, None, None], product(a, b), 77))
     assert ("tensormap.replace" in compiled.asm["ptx"]) == ragged
+
+
+def test_a_slot_is_released_only_after_it_has_been_read(target):
+    """Reads with bank conflicts are slow enough for a GPU to show the race; anywhere, the fence can be seen."""
+    rows, columns = (1216, 576) if target.name == "cuda" else (64, 32)
+    a, b = whole(656, rows, dtype=np.float32).T, whole(656, columns, dtype=np.float32)
+    for _ in range(20 if target.name == "cuda" else 1):
+        ops = run_matmul(target, a, b, BN=32, num_warps=8, num_stages=2)
+    assert ops["proxy_fence"] == ops["buffer_load"] == 2

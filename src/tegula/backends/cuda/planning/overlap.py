@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from tegula import ir
 from tegula.backends.cuda.planning.loops import carry, holds, inputs_of
 from tegula.backends.cuda.planning.staging import entry
+from tegula.backends.cuda.planning.streams import can_hold_two
 from tegula.ir import Block, BufferType, Builder, For, Kernel, Op, Value, WarpgroupMma
 from tegula.ir.ops.buffers import View
 
@@ -195,5 +196,4 @@ def _lingering_products(loop: For) -> list[WarpgroupMma]:
         if not (only_accumulates(product) and outlasts(product.left) and outlasts(product.right)):
             break
         lingering.insert(0, product)
-    barriers = [release.barrier.producer for release in _releases_after(body, lingering)]
-    return lingering if all(isinstance(op, ir.BufferIndex) and op.buffer.shape[0] > 1 for op in barriers) else []
+    return lingering if all(map(can_hold_two, _releases_after(body, lingering))) else []

@@ -17,11 +17,11 @@ from tegula.layouts.linear import WARP_SIZE
 _MOST_BLOCKS = 4
 _MOST_REGISTERS = 255
 _ENOUGH_REGISTERS = 232  # A kernel that needs more would spill without a producer too.
-_DEEPEST = 8  # Spare memory deepens a ring up to this.
+_DEEPEST = 4  # Spare memory deepens a ring up to this.
 _SATURATING_TILE = 128 * 128
 _ADDRESS_REGISTERS = 24  # What arithmetic between products takes beyond the estimate.
 _STORE_ROOM = 32 * 1024
-PRODUCER_REGISTERS = 40
+PRODUCER_REGISTERS = 24
 
 
 @dataclass(eq=False)

@@ -18,6 +18,7 @@ from tegula.backends.cuda.planning import occupancy
 from tegula.backends.cuda.planning.decisions import Plan
 from tegula.backends.cuda.planning.loops import holds, inputs_of
 from tegula.backends.cuda.planning.staging import byte_size
+from tegula.backends.cuda.planning.streams import can_hold_two
 from tegula.ir import Block, Builder, For, Kernel, Op, TileType, Value, WarpgroupMma
 from tegula.ir.ops.buffers import View
 from tegula.layouts.linear import WARP_SIZE
@@ -59,9 +60,7 @@ def _find_delayed(loop: For, plan: Plan) -> list[Op] | None:
             chain.append(op)
     place = body.ops.index(last)
     wait, releases = body.ops[place - 1], [op for op in body.ops[place + 1 :] if not op.pure]
-    is_own_slot = (
-        isinstance(wait, ir.MBarrierWait) and len(releases) == 1 and isinstance(releases[0], ir.MBarrierArrive)
-    )
+    is_own_slot = isinstance(wait, ir.MBarrierWait) and len(releases) == 1 and can_hold_two(releases[0])
     is_private = chain[-1:] == [last] and sum(value in dependent for value in body.yields) == 1
     if not (is_own_slot and is_private and all(op.pure for op in chain[:-1]) and last.left not in dependent):
         return None

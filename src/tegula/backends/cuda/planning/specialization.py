@@ -196,6 +196,9 @@ def _rewrite_consumer(body: Block, rings: Sequence[Ring]) -> None:
         indices[transfer], phase = slot_and_phase(start, cursors[stream.load], ring.slots)
         full, empty = (entry(start, barriers, indices[transfer]) for barriers in ring.barriers)
         edit.before(stream.first).append(ir.MBarrierWait(full, phase, None, []))
+        if any(each.first_read is not None for each in transfer.streams):
+            # An arrival can overtake the plain reads before it, and the next copy would then overwrite their data.
+            edit.after(stream.last).append(ir.ProxyFence())
         edit.after(stream.last).append(ir.MBarrierArrive(empty))
     for ring, transfer in transfers:
         for stream, buffer in zip(transfer.streams, ring.buffers):

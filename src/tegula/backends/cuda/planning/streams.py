@@ -161,6 +161,12 @@ def advance(builder: Builder, cursor: Value, slots: int) -> Value:
     return builder.select(is_last, builder.binary("add", following, unused), following)
 
 
+def can_hold_two(release: Op) -> bool:
+    """Whether the op hands back a slot, and may wait with that until the ring's next one is full."""
+    slot = release.barrier.producer if isinstance(release, ir.MBarrierArrive) else None
+    return isinstance(slot, ir.BufferIndex) and slot.buffer.shape[0] > 1
+
+
 def start_bulk_loads(
     builder: Builder, slots: Mapping[Op, Value], barrier: Value, is_free: bool, predicate: Value | None = None
 ) -> None:
