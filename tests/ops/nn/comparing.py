@@ -14,7 +14,7 @@ def draw(device, dtype, *shape):
 
 def pull_for(result):
     """Eighths, which every type holds exactly."""
-    return torch.from_numpy(np.random.default_rng(1).integers(-16, 17, result.shape) / 8).to(result)
+    return torch.from_numpy(np.asarray(np.random.default_rng(1).integers(-16, 17, result.shape) / 8)).to(result)
 
 
 def run(function, inputs):
