@@ -79,7 +79,8 @@ def test_precisions(target, dtype, how, error):
         np.random.default_rng(seed).standard_normal(shape).astype(dtype)
         for seed, shape in enumerate([(64, 32), (32, 16)])
     )
-    out, _ = run(target, a, b, how=how)
+    out, instruction = run(target, a, b, how=how)
+    assert instruction == {np.float64: "mma.sync"}.get(dtype, "fma" if how == "ieee" else "wgmma")
     assert np.linalg.norm(out - product(a, b)) < error * np.linalg.norm(out)
 
 

@@ -16,6 +16,7 @@ from tegula.layouts.linear import WARP_SIZE
 from tegula.passes.alignment import Alignments
 
 _INSTRUCTION_DEPTH_BITS = 256  # Every tensor-core instruction takes this much of each row along K.
+_DOUBLE_DEPTH = 8
 _NATIVE_FLOAT8 = (ir.f8e4nv, ir.f8e5)
 _TF32_MASK = -1 << 13
 
@@ -52,21 +53,19 @@ def _pieces(builder: Builder, value: Value, count: int, as_tf32: bool) -> list[V
     return pieces
 
 
-def uses_tensor_cores(dot: Dot) -> bool:
-    element = dot.left.dtype
-    if (
-        element is ir.f64
-        or (element is ir.f32 and dot.precision == "ieee")
-        or (element.is_integer and element.bits > 8)
-    ):
+def uses_tensor_cores(dot: Dot, plan: Plan) -> bool:
+    element, depth = dot.left.dtype, dot.left.shape[-1]
+    if element is ir.f64:
+        return plan.capability >= 90 and depth >= _DOUBLE_DEPTH
+    if (element is ir.f32 and dot.precision == "ieee") or (element.is_integer and element.bits > 8):
         return False
-    return dot.left.shape[-1] * (max(element.bits, 16) if element.is_float else 8) >= _INSTRUCTION_DEPTH_BITS
+    return depth * (max(element.bits, 16) if element.is_float else 8) >= _INSTRUCTION_DEPTH_BITS
 
 
 def warpgroup_layout(dot: Dot, plan: Plan, num_warps: int | None = None) -> NVMMADistributedLayout | None:
     """The result's layout, if `wgmma` can do the product."""
     element = dot.left.dtype
-    if not (plan.is_hopper and uses_tensor_cores(dot)) or len(dot.result.shape) != 2:
+    if not (plan.is_hopper and uses_tensor_cores(dot, plan)) or element is ir.f64 or len(dot.result.shape) != 2:
         return None
     if element.is_float and element.bits == 8 and not {element, dot.right.dtype} <= set(_NATIVE_FLOAT8):
         return None
@@ -147,7 +146,7 @@ class _Selection:
             return None
         if layout := warpgroup_layout(op, self._plan, warps):
             result = self._on_warpgroups(op, layout, builder)
-        elif uses_tensor_cores(op):
+        elif uses_tensor_cores(op, self._plan):
             result = self._on_warps(op, warps, builder)
         else:
             result = self._on_threads(op, warps, builder)
@@ -212,7 +211,7 @@ class _Selection:
 
 
 def _in_registers(builder: Builder, operand: Value, index: int, result: NVMMADistributedLayout) -> Value:
-    layout = DotOperandLayout(index, result, 32 // operand.dtype.bits)
+    layout = DotOperandLayout(index, result, max(32 // operand.dtype.bits, 1))
     return builder.emit(ir.ConvertLayout(operand), layout.linear(operand.shape))
 
 
