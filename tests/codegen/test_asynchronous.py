@@ -122,6 +122,37 @@ def test_workers_are_called_again_and_sent_what_they_cannot_work_out(target, num
     np.testing.assert_array_equal(out, scales * x[:128].sum() + np.arange(3) * x[128:].sum())
 
 
+@gluon.jit
+def refill(source, buffer, full, empty, steps):
+    for step in range(steps):
+        mbarrier.wait(empty, step & 1 ^ 1)
+        mbarrier.expect(full, source.block_type.nbytes)
+        tma.async_copy_global_to_shared(source, [step * 128], full, buffer)
+
+
+@gluon.jit
+def drain(out, buffer, full, empty, steps):
+    at = line(128)
+    for step in range(steps):
+        mbarrier.wait(full, step & 1)
+        tile = buffer.load(at.type.layout)
+        mbarrier.arrive(empty)
+        gl.store(out + step * 128 + at, tile)
+
+
+def test_loads_are_fenced_before_tma_may_refill_their_buffer(target):
+    @gluon.jit
+    def kernel(source, out, steps):
+        shared = (gl.allocate_shared_memory(gl.int32, [128], source.layout), new_barrier(), new_barrier(), steps)
+        gl.warp_specialize([(drain, (out, *shared)), (refill, (source, *shared))], [1], [24])
+
+    x, out = np.arange(512, dtype=np.int32), np.zeros(512, np.int32)
+    source = TensorDescriptor.from_tensor(x, [128], gl.NVMMASharedLayout(0, 32, 1))
+    ptx = target.launch(kernel[(1,)], source, out, 4).asm["ptx"]
+    np.testing.assert_array_equal(out, x)
+    assert "fence.proxy.async" in ptx.partition("ld.shared")[2].partition("mbarrier.arrive")[0]
+
+
 def test_too_many_registers_for_workers(target):
     x = np.zeros(256, np.int32)
     with pytest.raises(OutOfResources, match="registers"):

@@ -15,6 +15,7 @@ from tegula.backends.cuda.codegen.trace import (
     Fork,
     GlobalUse,
     Loop,
+    Release,
     SharedUse,
     Synchronization,
     Trace,
@@ -36,13 +37,17 @@ class _State:
     reads: set[Use] = field(default_factory=set)
     writes: set[Use] = field(default_factory=set)
     unfenced: set[SharedUse] = field(default_factory=set)
+    reads_tma_buffer: bool = False
+    """Whether such a load may be pending. An arrival can overtake it, and so can the copy that the arrival allows."""
 
     def __or__(self, other: _State) -> _State:
-        return _State(self.reads | other.reads, self.writes | other.writes, self.unfenced | other.unfenced)
+        is_reading = self.reads_tma_buffer or other.reads_tma_buffer
+        return _State(self.reads | other.reads, self.writes | other.writes, self.unfenced | other.unfenced, is_reading)
 
     def synchronize(self) -> None:
         self.reads.clear()
         self.writes.clear()
+        self.reads_tma_buffer = False
 
     def endangers(self, use: Use) -> bool:
         earlier = [*self.writes, *self.reads] if use.writes else self.writes
@@ -87,6 +92,9 @@ class _Inserter:
             elif isinstance(event, Synchronization) and event.is_fence:
                 state.writes |= state.unfenced  # Another thread may go on only after a barrier that follows the fence.
                 state.unfenced.clear()
+                state.reads_tma_buffer = False
+            elif isinstance(event, Release) and state.reads_tma_buffer:
+                event.slot.text, state.reads_tma_buffer = PROXY_FENCE, False
             elif isinstance(event, Synchronization):
                 state.synchronize()
             elif isinstance(event, Branch):
@@ -105,6 +113,8 @@ class _Inserter:
 
     def _record(self, use: Use, state: _State) -> None:
         (state.writes if use.writes else state.reads).add(use)
+        if isinstance(use, SharedUse) and not (use.writes or use.through_proxy):
+            state.reads_tma_buffer |= any(allocation.is_filled_by_tma for allocation in use.allocations)
         # A fence drains the thread's memory accesses, and what `cp.async` wrote needs none once it has been waited for.
         if self.has_proxy and isinstance(use, SharedUse) and use.writes and not (use.through_proxy or use.queue):
             state.unfenced.add(use)
@@ -125,6 +135,8 @@ class _Inserter:
         """The body is settled once, alone; what only the first iteration needs goes before the loop."""
         if loop not in self._after_loop:
             self._after_loop[loop] = self.run(loop.body, self.run(loop.body, _State()))
+        if entry.reads_tma_buffer and any(isinstance(event, Release) for event in walk(loop.body)):
+            loop.slot.text = f"{PROXY_FENCE};\n\t{self.barrier}"
         self._protect(_exposed(loop.body)[0], walk(loop.body), loop.slot, entry)
         return entry | self._after_loop[loop]
 

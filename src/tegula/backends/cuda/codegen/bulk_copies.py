@@ -44,6 +44,8 @@ def _issuer(emitter: Emitter, predicate: ir.Value | None) -> Operand:
 @lowers(ir.BulkLoad)
 def _bulk_load(emitter: Emitter, op: ir.BulkLoad) -> None:
     code, guard = emitter.code, _issuer(emitter, op.predicate)
+    for allocation in emitter.allocations_of(op.buffer):
+        allocation.is_filled_by_tma = True
     # The mbarrier counts as written: its phase must not move on while a warp still waits for the last one.
     emitter.starts(emitter.allocations_of(op.buffer, op.barrier), None, writes=True, is_free=op.is_free)
     modifiers, extra = cache_policy(emitter, op.eviction)

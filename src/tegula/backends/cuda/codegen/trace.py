@@ -25,6 +25,7 @@ class Allocation:
     is_scratch: bool = False
     is_public: bool = False
     """Whether other blocks reach it. They keep their own pace, so it lives as long as the kernel."""
+    is_filled_by_tma: bool = False
     offset: int = 0
     mentions: list[Line] = field(default_factory=list)
     """Instructions that end where the offset belongs."""
@@ -87,6 +88,13 @@ class Synchronization:
 
 
 @dataclass(eq=False)
+class Release:
+    """An arrival that may let another partition refill a buffer. A proxy fence for it goes in `slot`."""
+
+    slot: Line
+
+
+@dataclass(eq=False)
 class Loop:
     slot: Line
     body: Trace
@@ -106,7 +114,7 @@ class Fork:
     barriers: list[str]
 
 
-Event = Declaration | SharedUse | GlobalUse | Wait | Synchronization | Loop | Branch | Fork
+Event = Declaration | SharedUse | GlobalUse | Wait | Synchronization | Release | Loop | Branch | Fork
 Trace = list[Event]
 
 
