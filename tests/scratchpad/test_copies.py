@@ -12,8 +12,9 @@ from benchmarks.kernels import products
 from tegula.backends.hardware import DmaEngine, MemorySpace
 from tegula.backends.scratchpad.backend import REFERENCE_HARDWARE, ScratchpadBackend
 from tests.kernels import test_benchmark_kernels as workloads
+from tests.native.workloads import WORKLOADS, check_workload
 from tests.scratchpad.kernels import shift, window
-from tests.targets import Target, guarded
+from tests.targets import guarded
 
 
 def machine(marks="all", **changes):
@@ -170,23 +171,7 @@ def test_a_kernel_that_does_not_fit_lists_its_buffers():
     assert caught.value.required > 3 * 65536
 
 
-WORKLOADS = {
-    "add": (np.float32, 2064),
-    "bias_gelu": (np.float32, 272),
-    "softmax": (np.float32, 400, 512),
-    "layer_norm": (np.float32, 37, 64),
-    "cross_entropy": (np.float32, 1237),
-    "transpose": (np.float32, 67, 45),
-    "cumsum": (100, 128),
-    "embedding": (np.float32, 11, 45),
-    "matmul": (np.float16, 67, 35, 41),
-    "matmul_descriptors": (np.float32, 67, 40, 24),
-    "attention": (np.float32, 48, 16, 16, 16, 4),
-    "matmul_of_a_transposed_operand": (np.float32, "right"),
-}
-
-
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_the_benchmarks_kernels(name):
     with machine():
-        getattr(workloads, f"test_{name}")(Target("scratchpad"), *WORKLOADS[name])
+        check_workload(name, "scratchpad")
