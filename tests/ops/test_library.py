@@ -12,7 +12,7 @@ from tests.ops import opinfo
 
 # One or two of each family; `python -m tests.ops.opinfo` runs all.
 NAMES = """add div clamp gelu sum var max cumsum sort topk arange linspace cat flip tril gather scatter_add index_put
-nonzero unique conv2d conv_transpose1d max_pool2d avg_pool2d interpolate pad"""
+nonzero unique_consecutive conv2d conv_transpose1d max_pool2d avg_pool2d interpolate constant_pad_nd"""
 
 
 @pytest.mark.parametrize("name", NAMES.split())
