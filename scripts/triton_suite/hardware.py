@@ -40,5 +40,7 @@ class CudaOnHost(TorchFunctionMode):
 def pretend_hopper():
     CudaOnHost().__enter__()
     torch.cuda.get_device_capability = lambda device=None: (9, 0)
-    torch.cuda.get_device_properties = lambda device=None: SimpleNamespace(multi_processor_count=MULTIPROCESSORS)
+    torch.cuda.get_device_properties = lambda device=None: SimpleNamespace(
+        name="H100", multi_processor_count=MULTIPROCESSORS
+    )
     torch.cuda.synchronize = lambda device=None: None
