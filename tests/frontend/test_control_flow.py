@@ -158,7 +158,8 @@ def test_hundreds_of_jumps_in_a_row(tmp_path, target, jump):
     steps = "".join(
         f"        step = total + {k}\n        total = step\n        if n * 40 + m == {k}: {jump}\n" for k in range(200)
     )
-    text = f"import tegula\n@tegula.jit\ndef kernel(n, m):\n    total = 0\n    for _ in range(2):\n{steps}    return -total"
+    header = "import tegula\n@tegula.jit\ndef kernel(n, m):\n    total = 0\n    for _ in range(2):\n"
+    text = f"{header}{steps}    return -total"
     function, out = kernel_from(tmp_path / "long.py", text), np.zeros((6, 2), np.int32)
     target.launch(apply[out.shape], out, function, num_warps=1)
     assert out.tolist() == [[function.fn(n, m) for m in range(2)] for n in range(6)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from functools import cache
 
 from tegula import ir
@@ -22,7 +23,8 @@ def value_type(value: ir.Value) -> str:
 
 def literal(type: str, number: float, dtype: ir.DType) -> Operand:
     if dtype.is_float and dtype.bits < 32:
-        number = int(dtype.numpy.type(number).view("int16"))
+        # A bf16 is the upper half of an f32. Going through ml_dtypes would add a second to the first call.
+        (number,) = struct.unpack("<h", struct.pack("<e" if dtype is ir.f16 else "<f", number)[-2:])
     elif dtype.is_integer and dtype.bits > 1:
         number = ir.integer_type(dtype.bits, True).fit(number)
     return constant(type, number)
