@@ -62,7 +62,8 @@ class Memory:
                 outside &= (addresses < first) | (addresses > last)
             if outside.any() and not (self.is_open and low > 0):
                 raise Fault(self._describe(int(addresses[outside][0]), size, action))
-        window = np.ndarray((high - low + 1,), f"u{size}", _AnySpan.from_address(low), strides=(1,))
+        span: Any = _AnySpan.from_address(low)
+        window = np.ndarray((high - low + 1,), f"u{size}", span, strides=(1,))
         return window, addresses - low
 
     def _describe(self, address: int, size: int, action: str) -> str:
