@@ -45,6 +45,16 @@ def _store_masked(f: Function, pointer: Operand, mask: Operand, value: Operand) 
     _intrinsic(f, "store", pointer, mask, value)
 
 
+def _opaque(f: Function, mask: Operand) -> Operand:
+    """The same mask, which LLVM cannot find to be a constant.
+
+    LLVM 22 merges a truncation into a masked store and then, if just one lane is live, stores that lane untruncated.
+    """
+    bits = f.cast("bitcast", mask, f"i{lanes_of(mask.type)}")
+    hidden = f.emit("i64", f'call i64 asm "", "=r,0"({f.cast("zext", bits, "i64")}) nounwind memory(none)')
+    return f.cast("bitcast", f.cast("trunc", hidden, bits.type), mask.type)
+
+
 def access_vector(
     f: Function, processor: Processor, type: str, pointer: Operand, mask: Operand | None, value: Operand | None = None
 ) -> Operand:
@@ -59,6 +69,8 @@ def access_vector(
         is_full = f.compare("eq", f.cast("bitcast", mask, f"i{lanes_of(type)}"), -1)
         f.choose(is_full, lambda: f.store(value, pointer), partial(_store_masked, f, pointer, mask, value))
         return value
+    if value and processor.has_avx512 and element_of(type) in ("i8", "i16", "i32"):
+        mask = _opaque(f, mask)
     if _has_masked_access(processor, type):
         return _intrinsic(f, "store" if value else "load", pointer, mask, value or zero(type))
     counting = constant_vector("i32", range(lanes_of(type)))
