@@ -45,14 +45,21 @@ def _store_masked(f: Function, pointer: Operand, mask: Operand, value: Operand) 
     _intrinsic(f, "store", pointer, mask, value)
 
 
-def _opaque(f: Function, mask: Operand) -> Operand:
-    """The same mask, which LLVM cannot find to be a constant.
+def _opaque(f: Function, processor: Processor, mask: Operand) -> Operand:
+    """The same mask, which LLVM cannot find to be a constant. LLVM 22 gets two kinds of constant mask wrong.
 
-    LLVM 22 merges a truncation into a masked store and then, if just one lane is live, stores that lane untruncated.
+    With AVX-512 it merges a truncation into a store and then, if one lane is live, stores that lane untruncated. With
+    AVX2 it keeps only each lane's sign bit right, and then takes a lane that is not zero to be live.
     """
-    bits = f.cast("bitcast", mask, f"i{lanes_of(mask.type)}")
-    hidden = f.emit("i64", f'call i64 asm "", "=r,0"({f.cast("zext", bits, "i64")}) nounwind memory(none)')
-    return f.cast("bitcast", f.cast("trunc", hidden, bits.type), mask.type)
+
+    def hide(value: Operand, register_class: str) -> Operand:
+        return f.emit(value.type, f'call {value.type} asm "", "={register_class},0"({value}) nounwind memory(none)')
+
+    lanes = lanes_of(mask.type)
+    if lanes in (4, 8) and not processor.has_avx512:
+        return f.compare("slt", hide(f.cast("sext", mask, vector("i32", lanes)), "x"), 0)
+    bits = f.cast("bitcast", mask, f"i{lanes}")
+    return f.cast("bitcast", f.cast("trunc", hide(f.cast("zext", bits, "i64"), "r"), bits.type), mask.type)
 
 
 def access_vector(
@@ -64,13 +71,14 @@ def access_vector(
             return f.load(type, pointer)
         f.store(value, pointer)
         return value
+    may_truncate = value is not None and element_of(type) in ("i8", "i16", "i32")
+    if may_truncate if processor.has_avx512 else _has_masked_access(processor, type):
+        mask = _opaque(f, processor, mask)
     if value and _has_masked_access(processor, type) and not processor.has_avx512:
         # AMD's masked stores are slow, even where every lane is live.
         is_full = f.compare("eq", f.cast("bitcast", mask, f"i{lanes_of(type)}"), -1)
         f.choose(is_full, lambda: f.store(value, pointer), partial(_store_masked, f, pointer, mask, value))
         return value
-    if value and processor.has_avx512 and element_of(type) in ("i8", "i16", "i32"):
-        mask = _opaque(f, mask)
     if _has_masked_access(processor, type):
         return _intrinsic(f, "store" if value else "load", pointer, mask, value or zero(type))
     counting = constant_vector("i32", range(lanes_of(type)))

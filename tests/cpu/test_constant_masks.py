@@ -1,4 +1,4 @@
-"""A store of narrowed values with one live lane writes one narrow element, and nothing beside it."""
+"""Masks that LLVM could find to be constant, and would then get wrong."""
 
 import re
 
@@ -33,3 +33,16 @@ def test_the_store_keeps_its_mask_with_avx512(monkeypatch, wide, narrow):
         compiled = tegula.compile(tegula.ASTSource(store_first, {"x": f"*{wide}", "out": f"*{narrow}"}, {}))
     assembly = compile_assembly(compiled.asm["llir"], current_processor())
     assert re.search(r"%zmm\d+, .*\(.*\) \{%k\d\}", assembly)
+
+
+@pytest.mark.targets("cpu")
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+@pytest.mark.parametrize("size", [2, 4, 2048])
+def test_a_mask_that_is_never_true_loads_nothing(target, dtype, size):
+    @tegula.jit
+    def kernel(x, out, n, N: tl.constexpr):
+        i = tl.arange(0, N)
+        tl.store(out + i, tl.load(x + i, mask=(i < n) & ((n - (i >> 4)) & 31 < 0)))
+
+    target.launch(kernel[(1,)], np.ones(size, dtype), out := np.full(size, 7, dtype), size, size)
+    assert not out.any()
