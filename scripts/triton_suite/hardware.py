@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import nullcontext
+from importlib import import_module
 from types import ModuleType, SimpleNamespace
 
 import torch
@@ -26,7 +27,18 @@ def make_cga_layout(blocks, splits, order):
     return [[step * (other == axis and step < splits[axis]) for other in range(len(order))] for axis, step in steps]
 
 
+class CublasLt:
+    """Triton's binding, which gives some tests their reference."""
+
+    def __init__(self, workspace):
+        pass
+
+    def matmul(self, left, right, out):
+        out.copy_(left.float() @ right.float().T)
+
+
 def add_other_hardware():
+    import_module("triton._C.libtriton").nvidia = SimpleNamespace(cublas=SimpleNamespace(CublasLt=CublasLt))
     sys.modules["triton._C.libtriton.gluon_ir"] = SimpleNamespace(make_cga_layout=make_cga_layout)
     for name in ("amd", "amd.cdna4", "nvidia.blackwell"):
         sys.modules[f"triton.experimental.gluon.language.{name}"] = OtherHardware(name)

@@ -9,7 +9,7 @@ from types import CodeType
 MISSED = "missed_ir_checks"
 """A global of the test's module: the list of the lines whose assertion failed."""
 
-_READS_IR = re.compile(r"\.asm\b|(\b|_)(ttg?ir|llir|ptx)(\b|_)")
+_READS_IR = re.compile(r"\.asm\b|(\b|_)(ttg?ir|llir|ptx)(\b|_)|^size == 128 \*")  # The last: bytes for its tensor maps.
 
 
 class _Softener(ast.NodeTransformer):
@@ -23,11 +23,15 @@ class _Softener(ast.NodeTransformer):
         return guard
 
 
+def _was_softened(code):
+    return MISSED in code.co_names or any(_was_softened(each) for each in code.co_consts if isinstance(each, CodeType))
+
+
 @functools.cache
 def _softened_functions(path):
     module = compile(_Softener().visit(ast.parse(Path(path).read_text())), path, "exec")
     functions = (code for code in module.co_consts if isinstance(code, CodeType))
-    return {code.co_firstlineno: code for code in functions if MISSED in code.co_names}
+    return {code.co_firstlineno: code for code in functions if _was_softened(code)}
 
 
 def soften(function):

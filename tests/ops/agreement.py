@@ -106,6 +106,8 @@ def _is_as_accurate(got, want, run, position, has_sums):
 
 def assert_agree(got, want, run, census):
     """`got` and `want` are outcomes of `run`, and `census` tells which operators it reaches."""
+    if isinstance(want, Exception) and "INTERNAL ASSERT FAILED" in str(want) and not isinstance(got, Exception):
+        return  # A fault of PyTorch's, not an error that it means to raise.
     if isinstance(want, Exception) or isinstance(got, Exception):
         first_lines = [(type(each), str(each).partition("\n")[0]) for each in (got, want)]
         assert first_lines[0] == first_lines[1], " instead of ".join(
@@ -114,18 +116,22 @@ def assert_agree(got, want, run, census):
         return
     tags = {name: OPERATORS[name].overload.tags for name in census.computing if name in OPERATORS}
     is_random = any(torch.Tag.nondeterministic_seeded in own and "attention" not in name for name, own in tags.items())
+    is_attention = any("attention" in name for name in tags)
     has_sums = any(torch.Tag.pointwise not in own and name not in _MOVING for name, own in tags.items())
     assert len(got) == len(want), f"{len(got)} results instead of {len(want)}"
     for position, (one, other) in enumerate(zip(got, want)):
         if not torch.is_tensor(other):
             assert one == other or (one != one and other != other), f"{one} instead of {other}"
             continue
+        if is_attention and other.dtype in (torch.int64, torch.uint64) and other.numel() <= 2:
+            continue  # Room for the state of a dropout, which may stay unwritten.
         if other.layout is not torch.strided:
             one, other = one.to_dense(), other.to_dense()
         assert _layout(one) == _layout(other), f"result {position} is {_layout(one)}, not {_layout(other)}"
         if is_random:  # Their distributions are tested instead.
             continue
-        relative, absolute = TOLERANCES.get(other.dtype, (None, None))
+        is_widened = run.title.endswith("of another type") and other.dtype is torch.float64  # From `float32`.
+        relative, absolute = TOLERANCES.get(torch.float32 if is_widened else other.dtype, (None, None))
         try:
             torch.testing.assert_close(one, other, rtol=relative, atol=absolute, equal_nan=True)
         except AssertionError as error:

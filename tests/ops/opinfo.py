@@ -9,6 +9,7 @@ errors. With a journal, a run goes on where the last one stopped, and repeats on
 """
 
 import argparse
+import faulthandler
 import gc
 import json
 import random
@@ -17,7 +18,7 @@ import warnings
 from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import torch
@@ -70,6 +71,12 @@ def _channels_last(x):
     return x.detach().movedim(1, -1).contiguous().movedim(-1, 1) if x.ndim in (4, 5) else x
 
 
+@lru_cache(maxsize=4096)
+def _weights(shape, dtype, device):
+    """Kept from the run on PyTorch, so that their transfer to a GPU does not count as a fallback of ours."""
+    return torch.tensor([i % 13 / 4 - 1 for i in range(shape.numel())]).to(device, dtype).view(shape)
+
+
 def runs_of(info, sample, dtype, gradient_types):
     function = info.op
 
@@ -89,7 +96,7 @@ def runs_of(info, sample, dtype, gradient_types):
     def backward(x, args, kwargs):
         wanted = [each.requires_grad_() for each, flag in zip(tensors_in((x, args, kwargs)), flags) if flag]
         results = [each for each in tensors_in(plain(x, args, kwargs)) if each.requires_grad]
-        weights = [torch.tensor([i % 13 / 4 - 1 for i in range(y.numel())]).to(y).view(y.shape) for y in results]
+        weights = [_weights(y.shape, y.dtype, y.device) for y in results]
         return torch.autograd.grad(results, wanted, weights, allow_unused=True)
 
     arguments, scattered = (sample.input, sample.args, sample.kwargs), sample.noncontiguous()
@@ -211,12 +218,20 @@ def _options():
     parser.add_argument("--samples", type=int, help="at most this many for each operator and type")
     parser.add_argument("--part", default="0/1", help="one of several equal shares of the operators")
     parser.add_argument("--journal", type=Path, help="a file that keeps the results")
+    parser.add_argument("--no-repeats", action="store_true", help="go on past what the journal has as failed")
     parser.add_argument("--beyond", action="store_true", help="instead, the samples that need unregistered operators")
     return parser.parse_args()
 
 
+def _note(path, key, tally):
+    if path:
+        with path.open("a") as journal:
+            print(json.dumps([key, vars(tally)]), file=journal)
+
+
 def main():
     options = _options()
+    faulthandler.enable()
     gc.freeze()  # Or else each collection walks all that was imported.
     part, parts = map(int, options.part.split("/"))
     infos = [
@@ -233,12 +248,13 @@ def main():
     for info, dtype in showing_progress(work, "operators"):
         key = f"{info.full_name} {dtype}"
         record = earlier.get(key)
-        if record is None or record["failures"]:
+        if record is None or (record["failures"] and not options.no_repeats):
+            _note(options.journal, key, Tally(failures=[f"{key} ended the process"]))
             tally = check(info, dtype, options.device, options.samples, options.gradients, options.beyond)
+            if options.device == "cuda":
+                torch.cuda.synchronize()  # After a fault, this ends the process, whose later calls would all fail.
+            _note(options.journal, key, tally)
             record = vars(tally)
-            if options.journal:
-                with options.journal.open("a") as journal:
-                    print(json.dumps([key, record]), file=journal)
             if tally.failures:
                 print(f"{len(tally.failures)} x {tally.failures[0]}", flush=True)
         total.add(record)

@@ -14,6 +14,7 @@ _OUTPUTS = {
         x, dtype=torch.float32 if x.dtype is torch.float64 else torch.float64
     ),
 }
+_OVERLOOK_GAPS_ON_CUDA = ("max_pool",)  # PyTorch's kernels write such outputs as if they were packed.
 
 
 def _stem(name):
@@ -53,4 +54,6 @@ def other_forms(name, args, kwargs, is_thorough):
             yield Run(key, call, (inputs,))
         elif len(tensors_in(results[: len(outs)])) == len(outs):
             for title, make in list(_OUTPUTS.items())[: None if is_thorough else 1]:
+                if title == "with gaps" and results[0].is_cuda and key.startswith(_OVERLOOK_GAPS_ON_CUDA):
+                    continue
                 yield Run(f"{key} {title}", call, ({**inputs, **{out: make(x) for out, x in zip(outs, results)}},))

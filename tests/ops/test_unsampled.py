@@ -90,6 +90,23 @@ def test_attention(key):
     assert_runs(f"{key}_backward", lambda: with_gradients(attend, *inputs), expected)
 
 
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_the_gradient_of_an_attention_bias(is_causal):
+    q, k, v, bias = (torch.randn(2, 2, 70, last, generator=torch.manual_seed(last)) for last in (16, 16, 16, 70))
+    future = torch.full((70, 70), -torch.inf if is_causal else 0).triu(1)
+    expected = with_gradients(lambda q, k, v, bias: (q @ k.mT / 4 + bias + future).softmax(-1) @ v, q, k, v, bias)
+    attend = lambda *x: aten._scaled_dot_product_efficient_attention(*x, True, 0.0, is_causal)[0]
+    assert_runs(
+        "_scaled_dot_product_efficient_attention_backward", lambda: with_gradients(attend, q, k, v, bias), expected
+    )
+
+
+def test_the_padding_of_a_log_sum_exp_is_infinite():
+    with ops.use():
+        lse = aten._scaled_dot_product_efficient_attention(FLOATS, FLOATS, FLOATS, None, True)[1]
+    assert lse.isposinf().all(0).all(0).tolist() == [place >= FLOATS.shape[2] for place in range(32)]
+
+
 def test_attention_by_position():
     expected = F.scaled_dot_product_attention(*[FLOATS.sin().transpose(1, 2)] * 3).transpose(1, 2)
     compute = lambda: aten._flash_attention_forward(*[FLOATS.sin()] * 3, None, None, 3, 3, 0.0, False, False)[0]

@@ -117,3 +117,16 @@ def test_a_result_with_two_uses(target):
         first = product(left, right) + one
         one, other = product(right, left) + first + other, first
     np.testing.assert_array_equal(out, one - 2 * other)
+
+
+def test_products_with_different_layouts_meet(target):
+    @tegula.jit
+    def kernel(a, b, out):
+        m, k = tl.arange(0, 64), tl.arange(0, 32)
+        left, right = tl.load(a + m[:, None] * 32 + k[None, :]), tl.load(b + k[:, None] * 32 + k[None, :])
+        first, second = (tl.dot(left, each, input_precision="ieee") for each in (right, right.T))
+        tl.store(out + m[:, None] * 32 + k[None, :], first * second)
+
+    a, b, out = whole(64, 32, dtype=np.float32), whole(32, 32, dtype=np.float32), blank(64, 32, dtype=np.float32)
+    target.launch(kernel[(1,)], a, b, out)
+    np.testing.assert_array_equal(out, (a @ b) * (a @ b.T))

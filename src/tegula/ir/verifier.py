@@ -55,4 +55,5 @@ def _verify_op(op: Op) -> None:
     if op.elementwise:
         tiles = [value.tile for value in (*op.operands, *op.results)]
         require(len({tile.shape for tile in tiles}) <= 1, "the shapes differ")
-        require(len({tile.layout for tile in tiles} - {None}) <= 1, "the layouts differ")
+        is_open = any(result.tile.layout is None for result in op.results)  # Its operands may yet be converted.
+        require(is_open or len({tile.layout for tile in tiles} - {None}) <= 1, "the layouts differ")

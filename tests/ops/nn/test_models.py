@@ -1,6 +1,8 @@
 """Models from `transformers`, with random weights, wholly on our kernels."""
 
 import copy
+import logging
+from collections import Counter
 
 import pytest
 import torch
@@ -51,7 +53,8 @@ def infer_and_train(model, inputs):
 
 
 @pytest.mark.parametrize("make", [gpt2, bert, llama, resnet])
-def test_inference_and_a_training_step(device, make):
+def test_inference_and_a_training_step(device, make, caplog):
+    caplog.set_level(logging.DEBUG, "tegula.ops")
     torch.manual_seed(0)
     model, inputs = make()
     model, inputs = model.to(device), {name: value.to(device) for name, value in inputs.items()}
@@ -61,8 +64,9 @@ def test_inference_and_a_training_step(device, make):
         with ops.use() as log, Census() as census:
             found = infer_and_train(model, inputs)
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=2e-5)
-    assert not log.fallbacks
-    assert {name: count for name, count in census.computing.items() if log.handled[name] < count} == {}
+    transfers = Counter(each.args[0] for each in caplog.records if "tensors on one device" in each.message)
+    assert log.fallbacks == transfers and transfers.keys() <= {"_to_copy", "copy_"}  # Of numbers made on the host.
+    assert not census.computing - log.handled - transfers
 
 
 def test_generation_with_a_cache(device):

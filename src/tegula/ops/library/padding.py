@@ -14,7 +14,7 @@ from tegula.ops.elements import copy, map_elements
 from tegula.ops.library.formats import empty_in_format_of
 from tegula.ops.library.movement import converted, fill_, full
 from tegula.ops.operands import LIVE, Pointers, coordinate, step_along
-from tegula.ops.planning import Tensor, Tile, allows_any_order, require
+from tegula.ops.planning import Tensor, Tile, allows_any_order, empty, is_cuda, require
 from tegula.ops.registry import implements
 
 
@@ -65,7 +65,8 @@ def _border_operands(mode: str, count: int, x: Tensor, padding: list[int]) -> li
 
 def _pad(mode: str, count: int, x: Tensor, padding: list[int]) -> Tensor:
     operands = _border_operands(mode, count, x, padding)
-    out = empty_in_format_of([x], _padded_shape(x, padding), x.dtype)
+    shape = _padded_shape(x, padding)
+    out = empty(shape, x.dtype) if is_cuda() else empty_in_format_of([x], shape, x.dtype)
     map_elements(_read_border, [out], *operands)
     return out
 

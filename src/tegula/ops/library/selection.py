@@ -18,7 +18,7 @@ from tegula.ops.library.reductions import greatest, least, some
 from tegula.ops.library.scans import cumsum
 from tegula.ops.library.sorting import search_sorted, sort
 from tegula.ops.operands import Pointers, coordinate
-from tegula.ops.planning import Tensor, Tile, axis_of, broadcast_shape, empty, require
+from tegula.ops.planning import Tensor, Tile, axis_of, broadcast_shape, empty, is_cuda, require
 from tegula.ops.registry import implements
 
 _differs = pointwise(lambda x, y: x != y, promotion="always_bool")
@@ -137,8 +137,9 @@ def unique_consecutive(x: Tensor, wants_inverse: bool, wants_counts: bool, dim: 
         values, inverse, counts = _runs(contiguous(x).view(-1), wants_inverse, wants_counts)
         return values, inverse.view(x.shape) if wants_inverse else inverse, counts
     require(x.numel())
-    values, inverse, counts = _runs(x.movedim(dim, 0), True, True)
-    return values.movedim(0, dim), inverse, counts
+    values, inverse, counts = _runs(x.movedim(dim, 0), wants_inverse or not is_cuda(), wants_counts or not is_cuda())
+    values = values.movedim(0, dim)
+    return contiguous(values) if is_cuda() else values, inverse, counts
 
 
 @implements("_unique2", eager=True)

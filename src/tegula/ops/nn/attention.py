@@ -6,6 +6,7 @@ would silently use another.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ import tegula.language as tl
 from tegula.ops.dtypes import FLOATS, TILE_TYPES, computing_type
 from tegula.ops.geometry import memory_order, needs_wide_indices
 from tegula.ops.launching import varying_in
+from tegula.ops.library.movement import fill_
 from tegula.ops.library.reductions import inner_product
 from tegula.ops.nn.attention_kernels import Form, forward_kernel, key_gradient_kernel, query_gradient_kernel
 from tegula.ops.planning import Tensor, empty, launch, on_gpu, require
@@ -80,12 +82,14 @@ class _Problem:
         self._launch(forward_kernel, "forward", self._query_blocks, *map(_operand, (out, lse, self.q, self.k, self.v)))
         return out, lse
 
-    def backward(self, gradient: Tensor, out: Tensor, lse: Tensor) -> tuple[Tensor, ...]:
+    def backward(self, gradient: Tensor, out: Tensor, lse: Tensor, of_bias: Tensor | None = None) -> tuple[Tensor, ...]:
+        """The gradients of the query, key and value. `of_bias` gets the bias's, except beyond the causal edge."""
         require(gradient.dtype is self.q.dtype and gradient.shape == out.shape)
         delta = inner_product(gradient, out, dim=-1, dtype=self.wide)
         saved = tuple(map(_operand, (self.q, self.k, self.v, gradient, lse, delta)))
         results = tuple(empty(x.shape, x.dtype, _POSITIONS_FIRST) for x in (self.q, self.k, self.v))
-        self._launch(query_gradient_kernel, "backward", self._query_blocks, _operand(results[0]), saved)
+        by_query = _operand(results[0]), _operand(of_bias)
+        self._launch(query_gradient_kernel, "backward", self._query_blocks, by_query, saved)
         self._launch(key_gradient_kernel, "backward", self._key_blocks, tuple(map(_operand, results[1:])), saved)
         return results
 
@@ -152,7 +156,10 @@ def efficient(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, wants_lse: bool, dropout: float, causal: bool, scale: Any
 ) -> Any:
     problem = _Problem(q, k, v, bias, dropout, causal, scale)
-    out, lse = problem.forward(empty((*q.shape[:2], tegula.cdiv(q.shape[2], 32) * 32), problem.wide), _POSITIONS_FIRST)
+    lse = empty((*q.shape[:2], tegula.cdiv(q.shape[2], 32) * 32), problem.wide)
+    if wants_lse:
+        fill_(lse[..., q.shape[2] :], math.inf)  # PyTorch's backward kernel reads the padding.
+    out, lse = problem.forward(lse, _POSITIONS_FIRST)
     return out, lse if wants_lse else _unused(problem.wide, *q.shape[:2], 0), _unused(), _unused()
 
 
@@ -161,8 +168,12 @@ def efficient_backward(
     g: Tensor, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, out: Tensor, lse: Tensor, *rest: Any
 ) -> Any:
     _, _, dropout, wanted, causal, scale = rest
-    require(bias is None or not wanted[3])
-    return *_Problem(q, k, v, bias, dropout, causal, scale).backward(g, out, lse), None
+    problem, of_bias = _Problem(q, k, v, bias, dropout, causal, scale), None
+    if bias is not None and wanted[3]:
+        require(bias.shape == (*q.shape[:3], k.shape[2]))
+        of_bias = empty((*q.shape[:3], tegula.cdiv(k.shape[2], 16) * 16), bias.dtype)[..., : k.shape[2]]
+        of_bias = fill_(of_bias, 0) if causal else of_bias
+    return *problem.backward(g, out, lse, of_bias), of_bias
 
 
 @implements("_scaled_dot_product_cudnn_attention")

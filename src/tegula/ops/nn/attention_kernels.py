@@ -58,6 +58,14 @@ def _store(matrix: Tile, rows: Tile, count: Tile, features: constexpr, block: Ti
 
 
 @tegula.jit
+def _pairs(matrix: Tile, rows: Tile, columns: Tile, sizes: Tile) -> Tile:
+    """The pointers of a matrix with an element for each query and key, and their mask."""
+    start, down, along = matrix
+    live = (rows[:, None] < sizes[0]) & (columns[None, :] < sizes[1])
+    return start + rows[:, None] * down + columns[None, :] * along, live
+
+
+@tegula.jit
 def _times(left: Tile, right: Tile, total: Tile, form: constexpr) -> Tile:
     return tl.dot(left.to(right.dtype), right, total, input_precision=form.precision, out_dtype=form.wide)
 
@@ -77,8 +85,7 @@ def _scores(
     """`sizes` are the numbers of queries and keys, and how far the causal edge lies right of the diagonal."""
     scores = _times(q, tl.trans(k), None, form) * (scale * LOG2_E)
     if bias is not None:
-        live = (rows[:, None] < sizes[0]) & (columns[None, :] < sizes[1])
-        extra = tl.load(bias[0] + rows[:, None] * bias[1] + columns[None, :] * bias[2], live, 0.0).to(form.wide)
+        extra = tl.load(*_pairs(bias, rows, columns, sizes), 0.0).to(form.wide)
         lowest = -1e300 if form.wide.is_fp64() else -1e38  # A mask of the lowest finite number must stay finite.
         scores += tl.where(extra == -math.inf, extra, tl.maximum(extra, lowest, tl.PropagateNan.ALL) * LOG2_E)
     if at_edge:
@@ -150,11 +157,14 @@ def _line(matrix: Tile, rows: Tile, count: Tile) -> Tile:
 
 @tegula.jit(do_not_specialize=["heads", "group", "sizes"])
 def query_gradient_kernel(
-    out: Tile, saved: Tile, bias: Tile, heads: Tile, group: Tile, sizes: Tile, scale: float64, form: constexpr
+    outs: Tile, saved: Tile, bias: Tile, heads: Tile, group: Tile, sizes: Tile, scale: float64, form: constexpr
 ) -> None:
-    """`saved` is the query, key, value, output's gradient, log-sum-exp, and each row's output times gradient."""
+    """The gradients of a block of queries and, unless `outs[1]` is `None`, of the part of the bias that they see.
+
+    `saved` is the query, key, value, output's gradient, log-sum-exp, and each row's output times gradient.
+    """
     sample, head, top = _place(sizes[0], form.rows, heads, form)
-    rows, bias = top + tl.arange(0, form.rows), _head(bias, sample, head)
+    rows, bias, of_bias = top + tl.arange(0, form.rows), _head(bias, sample, head), _head(outs[1], sample, head)
     key, value = _head(saved[1], sample, head // group), _head(saved[2], sample, head // group)
     q = _load(_head(saved[0], sample, head), rows, sizes[0], form.features)
     gradient = _load(_head(saved[3], sample, head), rows, sizes[0], form.value_features)
@@ -165,8 +175,12 @@ def query_gradient_kernel(
         columns = first + tl.arange(0, form.columns)
         k, v = _load(key, columns, sizes[1], form.features), _load(value, columns, sizes[1], form.value_features)
         shares = tl.exp2(_scores(q, k, bias, rows, columns, sizes, scale.to(form.wide), form, True) - lse * LOG2_E)
-        total = _times(shares * (_times(gradient, tl.trans(v), None, form) - delta), k, total, form)
-    _store(_head(out, sample, head), rows, sizes[0], form.features, total * scale.to(form.wide))
+        of_scores = shares * (_times(gradient, tl.trans(v), None, form) - delta)
+        total = _times(of_scores, k, total, form)
+        if of_bias is not None:
+            pointers, live = _pairs(of_bias, rows, columns, sizes)
+            tl.store(pointers, of_scores.to(pointers.dtype.element_ty), live)
+    _store(_head(outs[0], sample, head), rows, sizes[0], form.features, total * scale.to(form.wide))
 
 
 @tegula.jit(do_not_specialize=["heads", "group", "sizes"])

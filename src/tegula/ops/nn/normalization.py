@@ -305,8 +305,9 @@ def frozen_batch_norm(*given: Any) -> tuple[Tensor, ...]:
 
 @implements("cudnn_batch_norm")
 def cudnn_batch_norm(*given: Any) -> tuple[Tensor, ...]:
-    """The last result is cuDNN's scratch memory."""
-    return *batch_norm(*given), empty((0,), torch.uint8)
+    """The statistics are empty unless it trains. The last result is cuDNN's scratch memory."""
+    (out, *statistics), training = batch_norm(*given), given[5]
+    return out, *(each if training else empty((0,), each.dtype) for each in statistics), empty((0,), torch.uint8)
 
 
 @implements("cudnn_batch_norm_backward")
