@@ -22,6 +22,10 @@ def plain(x):
 def forever(x):
     return forever(x + 1)
 
+@tegula.jit(noinline=True)
+def apart(x):
+    return x
+
 @tegula.jit
 def two_types(x):
     if x > 0:
@@ -37,6 +41,7 @@ def kernel(p, n):
 # The mistake, the text above the carets, and words of the message.
 MISTAKES = [
     ("y = xs + 1", "xs", "xs is not defined|did you mean `x`"),
+    ("apart(n) + apart(x)", "apart(x)", "marked noinline|x is a tile"),
     ("tl.lod(p)", "tl.lod", "has no attribute 'lod'|did you mean `load`"),
     ("x.summ(0)", "x.summ", "did you mean `sum`"),
     ("tl.arange(0, 12)", "tl.arange(0, 12)", "power of 2|count to 16"),

@@ -28,6 +28,12 @@ def inline_call(budget: Budget, function: TileFunction, args: tuple[Any, ...], k
     except TypeError as error:
         raise CompilationError(f"{function.__name__}({', '.join(function.arg_names)}): {error}") from None
     bound.apply_defaults()
+    for name, value in bound.arguments.items() if function.noinline else ():
+        if isinstance(value, tensor) and value.shape:
+            raise CompilationError(
+                f"{function.__name__} is marked noinline, so it takes only scalars, but {name} is a tile",
+                hint="remove noinline=True: tegula inlines every call anyway",
+            )
     return run_function(budget, function, {name: admit(value) for name, value in bound.arguments.items()})
 
 

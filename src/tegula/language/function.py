@@ -88,6 +88,7 @@ class TileFunction(SourceFunction):
     """A function in the tile language. A call from a kernel inlines it; the runtime makes it launchable."""
 
     explicit_layouts = False
+    noinline: bool | None = None
 
     @cached_property
     def annotations(self) -> dict[str, str]:
