@@ -38,9 +38,10 @@ def parse_arguments():
 def measure_launch(device):
     """This comes first, so that no workload's first call pays for loading the compiler."""
     x, y, out = (torch.randn(256, device=device) for _ in range(3))
-    kernel = host_seconds(lambda: streaming.add[(1,)](x, y, out, 256, BLOCK=256), device)
+    launch = lambda: streaming.add[(1,)](x, y, out, 256, BLOCK=256)
+    launch()
     assert torch.equal(out, x + y)
-    return {"kernel_s": kernel, "torch_s": host_seconds(lambda: torch.add(x, y, out=out), device)}
+    return host_seconds({"kernel_s": launch, "torch_s": lambda: torch.add(x, y, out=out)}, device)
 
 
 def measure_peer(names):

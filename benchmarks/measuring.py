@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
@@ -89,17 +90,17 @@ def measure(work, device):
     }
 
 
-def host_seconds(call, device):
-    """The host's time for one warm call."""
+def host_seconds(calls, device):
+    """The host's time for one warm call of each. They take turns, so that noise falls on all."""
 
-    def repeat():
+    def repeat(call):
         for _ in range(500):
             call()
 
-    call()
-    samples = []
-    for _ in range(9):
-        if device == "cuda":
-            torch.cuda.synchronize()
-        samples.append(wall_seconds(repeat) / 500)
-    return statistics.median(samples)
+    samples = {key: [] for key in calls}
+    for _ in range(15):
+        for key, call in calls.items():
+            if device == "cuda":
+                torch.cuda.synchronize()
+            samples[key].append(wall_seconds(partial(repeat, call)) / 500)
+    return {key: statistics.median(times) for key, times in samples.items()}
