@@ -1,5 +1,6 @@
 """NVIDIA's assembler takes the benchmarks' kernels at their real sizes, and they fit in registers."""
 
+import shutil
 import subprocess
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import tegula
 import tegula.language as tl
 from benchmarks.kernels import attention, products, streaming
+from tegula.backends.cuda.host import assembler
 
 HALF = "*bf16"
 KERNELS = [
@@ -92,3 +94,21 @@ def row_sums(x, out, n):
 def test_a_light_loop_is_left_for_the_assembler_to_unroll(stages):
     ptx = ptx_of(row_sums, [HALF, HALF, "i32"], {}, 4, 90, num_stages=stages)
     assert (ptx.count("ld.global"), ptx.count("bra $loop")) == (1, 1)
+
+
+def test_a_kernel_that_spills_keeps_all_the_registers_that_it_may_have(tmp_path):
+    @tegula.jit
+    def crowded(x, rows):
+        at = tl.arange(0, 256)[:, None] * 256 + tl.arange(0, 256)[None, :]
+        tile = tl.load(x + at)
+        for _ in range(rows):
+            tile -= tl.max(tile, 1)[:, None] * tl.sum(tile, 0)[None, :]
+        tl.store(x + at, tile)
+
+    if not (assembler.find_ptxas() and shutil.which("cuobjdump")):
+        pytest.skip("needs ptxas and cuobjdump")
+    ptx = ptx_of(crowded, ["*fp32", "i32"], {}, 4, 90).encode()
+    (tmp_path / "cubin").write_bytes(
+        assembler.assemble("crowded", ptx, fuse=True, line_info=False, has_inline_ptx=False)
+    )
+    assert "REG:255" in subprocess.check_output(["cuobjdump", "-res-usage", tmp_path / "cubin"], text=True)

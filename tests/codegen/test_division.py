@@ -1,4 +1,4 @@
-"""Division by constants, which becomes multiplication, at the edges of each type."""
+"""The shortcuts for integer division, at the edges of each type."""
 
 import numpy as np
 import pytest
@@ -36,3 +36,20 @@ def test_quotients_and_remainders(target, dtype, natural):
         assert quotients == [abs(n) // abs(divisor) * (-1 if n * divisor < 0 else 1) for n in numbers], divisor
         assert remainders == [n - q * divisor for n, q in zip(numbers, quotients)], divisor
     assert "\tdiv." not in ptx and "\trem." not in ptx
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_wide_numbers_on_either_side_of_32_bits(target, dtype):
+    @tegula.jit
+    def kernel(x, out):
+        at = tl.arange(0, 16)
+        dividends, divisors = tl.load(x + at)[:, None], tl.load(x + at)[None, :]
+        tl.store(out + at[:, None] * 16 + at[None, :], dividends // divisors)
+        tl.store(out + 256 + at[:, None] * 16 + at[None, :], dividends % divisors)
+
+    sizes = [1, 7, 2**31 - 1, 2**31, 2**32 - 1, 2**32, 2**32 + 7, 2**63 - 1]
+    x, out = np.array([*sizes, *(-size for size in sizes)]).astype(dtype), np.zeros((2, 16, 16), dtype)
+    target.launch(kernel[(1,)], x, out)
+    quotients = [[abs(n) // abs(d) * (-1 if n * d < 0 else 1) for d in x.tolist()] for n in x.tolist()]
+    assert out[0].tolist() == quotients
+    np.testing.assert_array_equal(out[1], x[:, None] - out[0] * x)

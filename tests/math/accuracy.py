@@ -16,7 +16,8 @@ BOUNDS = {
     for name in re.findall(r"`(\w+)`", names)
     for bits, bound in zip((32, 64), bounds)
 }
-CASES = [(name, signature) for name, forms in FUNCTIONS.items() if name != "scale" for signature in forms]
+INTERNAL = ("scale", "quotient")
+CASES = [(name, signature) for name, forms in FUNCTIONS.items() if name not in INTERNAL for signature in forms]
 
 
 def label(case):

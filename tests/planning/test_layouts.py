@@ -46,6 +46,18 @@ def test_a_gather_of_few_values_leaves_the_others_wide(target):
     assert (conversions(compiled), wide_accesses(compiled)) == ([], 2)
 
 
+def test_a_gather_by_a_run_time_quotient_leaves_the_others_wide(target):
+    @tegula.jit
+    def kernel(x, gain, out, size):
+        at = tl.arange(0, 1024)
+        tl.store(out + at, tl.load(x + at) * tl.load(gain + at // size) + tl.load(gain + at // size + 1))
+
+    x, gain, out = whole(1024), whole(12, seed=1), blank(1024, dtype=np.float16)
+    compiled = target.launch(kernel[(1,)], x, gain, out, 100)
+    np.testing.assert_array_equal(out, x * gain.repeat(100)[:1024] + gain[1:].repeat(100)[:1024])
+    assert (conversions(compiled), wide_accesses(compiled)) == ([], 2)
+
+
 @tegula.jit
 def product_with_epilogue(a, b, bias, out):
     i = tl.arange(0, 128)

@@ -1,8 +1,9 @@
 """The functions that a `Math` op can name, and their types. The names and meanings are libdevice's.
 
 A name that ends in `_rn`, `_rz`, `_rd` or `_ru` rounds its exact result to nearest, towards zero, down or up.
-One function is ours: `scale(x, n)` is `x * 2**n` rounded once, for an `x` within a few binades of one and a whole
-float `n` whose size is below twice the exponent bias.
+Two functions are ours. `scale(x, n)` is `x * 2**n` rounded once, for an `x` within a few binades of one and a whole
+float `n` whose size is below twice the exponent bias. `quotient(x, y)` is `x / y` rounded once, but for the sign of a
+zero, where both are far from overflow and underflow; `x` may be tiny if `y` is 1 or 2.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ for _name, _real in FLOAT_NAMES.items():
     _declare("sin cos tan sinpi cospi asin acos atan", (_real,), _real)
     _declare("erf erfc erfcx erfinv erfcinv normcdf normcdfinv lgamma tgamma", (_real,), _real)
     _declare("j0 j1 y0 y1 cyl_bessel_i0 cyl_bessel_i1", (_real,), _real)
-    _declare("copysign nextafter fdim fmod remainder pow atan2 hypot rhypot scale", (_real, _real), _real)
+    _declare("copysign nextafter fdim fmod remainder pow atan2 hypot rhypot scale quotient", (_real, _real), _real)
     _declare("add_* sub_* mul_* div_*", (_real, _real), _real)
     _declare("fma_* norm3d rnorm3d", (_real,) * 3, _real)
     _declare("norm4d rnorm4d", (_real,) * 4, _real)

@@ -81,6 +81,7 @@ _IN_OWN_TYPE: dict[str, Callable[..., Array]] = {
     "fmod": np.fmod,
     "ldexp": np.ldexp,
     "scale": lambda x, n: np.ldexp(x, n.astype(np.int32)),
+    "quotient": np.divide,
     "fdim": lambda x, y: np.where(x <= y, 0, x - y),
     "saturatef": lambda x: np.where(x > 0, np.minimum(x, 1), 0),
     "logb": lambda x: np.select([x == 0, np.isfinite(x)], [-np.inf, _exponent(x)], np.abs(x)),

@@ -29,12 +29,18 @@ def find_elementwise_expansion(op: Op) -> Expansion | None:
         case Binary(kind="rem") if op.left.element.is_float:
             return lambda x, y: x.call("fmod", y)
         case Binary(kind="min_nan" | "max_nan"):
-            return lambda x, y: where((x != x) | (y != y), x + y, x.binary("min" if op.kind == "min_nan" else "max", y))
+            return partial(_extreme_or_nan, is_least=op.kind == "min_nan")
         case Binary(kind="mulhi"):
             from tegula.passes.expansions.integers import multiply_high
 
             return multiply_high
     return None
+
+
+def _extreme_or_nan(x: Lane, y: Lane, is_least: bool) -> Lane:
+    if y.known and y.known == y.known:  # A constant that is neither a zero nor a NaN.
+        return where(x > y if is_least else x < y, y, x)
+    return where((x != x) | (y != y), x + y, x.binary("min" if is_least else "max", y))
 
 
 def _narrow_fma(x: Lane, y: Lane, addend: Lane) -> Lane:

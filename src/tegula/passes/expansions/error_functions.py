@@ -7,7 +7,7 @@ import math
 from tegula.ir import f32
 from tegula.passes.expansions.exponentials import times_exp
 from tegula.passes.expansions.floats import with_sign
-from tegula.passes.expansions.lanes import Lane, at_most, first_of, fma, where
+from tegula.passes.expansions.lanes import Lane, at_most, first_of, fma, quotient, where
 from tegula.passes.expansions.pairs import exact_product, times_constant
 from tegula.passes.expansions.polynomials import polynomial
 from tegula.passes.expansions.registry import expands
@@ -25,8 +25,8 @@ def erf(x: Lane) -> Lane:
 def _scaled_erfc(size: Lane) -> Lane:
     """`erfcx` for `size >= 0`. Times `1 + 2 * size` it stays near 1, and `t` folds the half line into [-1, 1]."""
     bounded = at_most(size, 2.0**60)
-    t = (bounded - 2) / (bounded + 2)
-    t += (bounded * (1 - t) - (t + t + 2)) / (bounded + 2)
+    t = quotient(bounded - 2, bounded + 2)
+    t += quotient(bounded * (1 - t) - (t + t + 2), bounded + 2)
     return (polynomial(t, "erfcx") * 0.5 + 0.5) / (size + 0.5)
 
 

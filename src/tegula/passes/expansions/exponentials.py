@@ -6,7 +6,7 @@ import math
 
 from tegula.ir import DType
 from tegula.passes.expansions.floats import nearest_whole, power_of_two, rounder, with_sign
-from tegula.passes.expansions.lanes import Lane, at_most, clamp, fma, where
+from tegula.passes.expansions.lanes import Lane, at_most, clamp, fma, quotient, where
 from tegula.passes.expansions.pairs import Pair, constant_parts, exact_product
 from tegula.passes.expansions.polynomials import polynomial
 from tegula.passes.expansions.registry import expands, expands_roughly
@@ -120,4 +120,4 @@ def tanh(x: Lane) -> Lane:
     r = (size + size) - (rounded - rounder(dtype)) * LN2  # Where the rounding of ln 2 adds up, tanh is flat.
     power = power_of_two(rounded.signed, dtype)
     excess = power * _expm1_near_zero(r) + (power - 1)
-    return with_sign(excess / (excess + 2), x)
+    return with_sign(quotient(excess, excess + 2), x)

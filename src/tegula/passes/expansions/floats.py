@@ -76,6 +76,11 @@ def scale(x: Lane, n: Lane) -> Lane:
 
 
 @expands
+def quotient(x: Lane, y: Lane) -> Lane:
+    return x / y
+
+
+@expands
 def ldexp(x: Lane, n: Lane) -> Lane:
     bias = x.dtype.exponent_bias
     mantissa, exponent = split_exponent(abs(x))

@@ -208,17 +208,22 @@ def first_of(cases: Sequence[tuple[Lane, Operand]], otherwise: Lane) -> Lane:
     return otherwise
 
 
-def at_most(x: Lane, limit: Operand) -> Lane:
-    """A NaN in `x` is kept."""
-    return where(x > limit, limit, x)
+def at_most(x: Lane, limit: float) -> Lane:
+    """A NaN in `x` is kept, and so is the sign of a zero."""
+    return x.binary("min_nan", limit) if x.dtype.is_float and limit else where(x > limit, limit, x)
 
 
-def at_least(x: Lane, limit: Operand) -> Lane:
-    return where(x < limit, limit, x)
+def at_least(x: Lane, limit: float) -> Lane:
+    return x.binary("max_nan", limit) if x.dtype.is_float and limit else where(x < limit, limit, x)
 
 
 def clamp(x: Lane, low: float, high: float) -> Lane:
     return at_most(at_least(x, low), high)
+
+
+def quotient(x: Lane, y: Lane) -> Lane:
+    """`x / y` for operands in a tame range, which spares a GPU the branch to its division's slow path."""
+    return x.call("quotient", y)
 
 
 def is_finite(x: Lane) -> Lane:

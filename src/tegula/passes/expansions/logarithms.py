@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tegula.passes.expansions.floats import split_exponent, to_float, with_sign
-from tegula.passes.expansions.lanes import Lane, first_of, fma, rounded_product, where
+from tegula.passes.expansions.lanes import Lane, first_of, fma, quotient, rounded_product, where
 from tegula.passes.expansions.pairs import Pair, constant_parts, exact_product, ordered_sum
 from tegula.passes.expansions.polynomials import polynomial
 from tegula.passes.expansions.registry import expands
@@ -42,7 +42,8 @@ def log(x: Lane) -> Lane:
 @expands
 def log1p(x: Lane) -> Lane:
     total = x + 1
-    return where(x == 0, x, _natural(total, (x - (total - 1)) / total))
+    correction = quotient(x - (total - 1), total)  # Beyond the tame range, it is too small to matter.
+    return where(x == 0, x, _natural(total, correction))
 
 
 def _rescaled(f: Lane, constant: str) -> Lane:
@@ -68,7 +69,7 @@ def long_log(x: Lane) -> Pair:
     """The logarithm of a finite `x > 0` with a dozen extra bits: `s + s**3 / 12 + ...` for `s = 2f / (2 + f)`."""
     f, n = _reduce(x)
     twice = f + f
-    inverse = 1 / (f + 2)
+    inverse = quotient(f.like(1.0), f + 2)
     s = rounded_product(twice, inverse)
     s_low = fma(-s, f, (f - s) * 2) * inverse
     square = exact_product(s, s)

@@ -8,7 +8,7 @@ from functools import reduce
 from tegula.ir import i32
 from tegula.passes.expansions.exponentials import times_exp
 from tegula.passes.expansions.floats import is_regular, power_of_two, split_exponent, to_float, with_sign
-from tegula.passes.expansions.lanes import Lane, first_of, fma, is_finite, rounded_product, where
+from tegula.passes.expansions.lanes import Lane, first_of, fma, is_finite, quotient, rounded_product, where
 from tegula.passes.expansions.logarithms import long_log
 from tegula.passes.expansions.pairs import exact_product
 from tegula.passes.expansions.polynomials import polynomial
@@ -48,7 +48,7 @@ def cbrt(x: Lane) -> Lane:
     root = rounded_product(polynomial(mantissa, "cbrt"), factor)
     square = exact_product(root, root)
     excess = square.low * root + fma(square.high, root, -cube)
-    root -= excess / (square.high * 3)
+    root -= quotient(excess, square.high * 3)
     return where(is_regular(x), with_sign(root.call("scale", to_float(third - 400, x.dtype)), x), x)
 
 

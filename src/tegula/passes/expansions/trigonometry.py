@@ -9,7 +9,7 @@ from tegula.ir import f32
 from tegula.passes.expansions.coefficients import TURNS_PER_RADIAN, TURNS_PER_RADIAN_BITS
 from tegula.passes.expansions.control import rarely
 from tegula.passes.expansions.floats import flip_sign, rounder, to_float, with_sign
-from tegula.passes.expansions.lanes import Lane, first_of, fma, where
+from tegula.passes.expansions.lanes import Lane, at_most, first_of, fma, quotient, where
 from tegula.passes.expansions.pairs import constant_parts, exact_sum, times_constant
 from tegula.passes.expansions.polynomials import polynomial
 from tegula.passes.expansions.registry import expands
@@ -94,7 +94,7 @@ def tan(x: Lane) -> Lane:
     angle, quarters = reduce_angle(abs(x))
     sine, cosine = _sine_and_cosine(angle)
     odd = (quarters & 1) != 0
-    return flip_sign(where(odd, -cosine, sine) / where(odd, sine, cosine), x)
+    return flip_sign(quotient(where(odd, -cosine, sine), where(odd, sine, cosine)), x)
 
 
 def _reduce_half_turns(x: Lane) -> tuple[Lane, Lane]:
@@ -129,7 +129,7 @@ def _odd_series(x: Lane, square: Lane, fit: str) -> Lane:
 def atan(x: Lane) -> Lane:
     size = abs(x)
     steep = size > 1
-    ratio = where(steep, 1 / size, size)
+    ratio = where(steep, quotient(x.like(1.0), at_most(size, 2.0**60)), size)
     angle = _odd_series(ratio, ratio * ratio, "atan")
     return with_sign(where(steep, _from_right_angles(x.like(1.0), -angle), angle), x)
 

@@ -9,7 +9,7 @@ from math import prod
 from tegula import ir
 from tegula.backends.cuda.codegen import integers
 from tegula.backends.cuda.codegen.assembly import Assembly, Operand
-from tegula.backends.cuda.codegen.division import quotient, remainder
+from tegula.backends.cuda.codegen.division import quotient, remainder, wide_quotient
 from tegula.backends.cuda.codegen.emitter import Emitter, lowers
 from tegula.backends.cuda.codegen.numbers import constant_bits, type_name, typed
 from tegula.backends.cuda.codegen.packing import is_packed, pack, register_bits, unpack
@@ -115,6 +115,8 @@ def _integer_binary(code: Assembly, kind: ir.BinaryKind, dtype: DType, left: Ope
     if kind == "rem":  # By way of the quotient, which is often wanted too.
         whole = integers.multiply(code, _integer_binary(code, "div", dtype, left, right), right, bits)
         return integers.subtract(code, left, whole, bits)
+    if kind == "div" and bits == 64:
+        return wide_quotient(code, left, right, dtype.is_signed)
     if kind == "mulhi" and dtype.bits == 8:
         return integers.shift_right(code, integers.multiply(code, left, right), 8)
     return code.compute(f"{'mul.hi' if kind == 'mulhi' else kind}.{type_name(dtype)[0]}{bits}", bits, left, right)

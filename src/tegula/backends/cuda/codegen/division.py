@@ -1,6 +1,7 @@
-"""Division by a constant as a multiplication: the assembler would run its whole division routine, even for 16.
+"""Spares integer divisions the assembler's whole routine, which it would run even for a divisor of 16.
 
-The method is Granlund and Montgomery's (1994). For 32 bits and 10: `x / 10 == x * ceil(2^35 / 10) >> 35`.
+A division by a constant is a multiplication, by Granlund and Montgomery's method (1994). For 32 bits and 10:
+`x / 10 == x * ceil(2^35 / 10) >> 35`.
 """
 
 from __future__ import annotations
@@ -56,3 +57,15 @@ def remainder(code: Assembly, dividend: Operand, divisor: int, bits: int, signed
         return integers.bitwise(code, "and", dividend, divisor - 1, bits)
     whole = integers.multiply(code, quotient(code, dividend, divisor, bits, signed), divisor, bits)
     return integers.subtract(code, dividend, whole, bits)
+
+
+def wide_quotient(code: Assembly, dividend: Operand, divisor: Operand, signed: bool) -> Operand:
+    """Of 64-bit numbers. Nearly all are indices that fit 32 bits, whose division is a fifth as long."""
+    opcode = f"div.{'s' if signed else 'u'}64"
+    if (key := (opcode, dividend, divisor)) not in code.known:
+        high = integers.shift_right(code, integers.bitwise(code, "or", dividend, divisor, 64), 32, 64)
+        is_wide = integers.compare(code, "ne", integers.truncate(code, high, 32), 0)
+        narrow = code.compute("div.u32", 32, *(integers.truncate(code, each, 32) for each in (dividend, divisor)))
+        result = code.known[key] = code.copy(integers.extend(code, narrow, 32, 64, False), 64)
+        code.define(f"{opcode} {result}, {code.text(dividend)}, {code.text(divisor)}", [result], is_wide)
+    return code.known[key]

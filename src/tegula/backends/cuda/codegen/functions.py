@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from functools import partial
 
 from tegula import ir
 from tegula.backends.cuda.codegen.arithmetic import lane_by_lane
@@ -47,10 +48,12 @@ def _is_approximate(op: ir.Math) -> bool:
 
 
 def opcode_of(op: ir.Math) -> str | None:
-    """The instruction for `op`, if there is one."""
+    """The instruction for `op`, or the one at the heart of its few, if there is one."""
     source, result = op.arguments[0].dtype, op.dtype
     if _is_approximate(op):
         return _APPROXIMATE[op.function]
+    if op.function == "quotient" and result is f32:
+        return _APPROXIMATE["rcp"]
     if op.function in _EXACT:
         return _EXACT[op.function].format(type_name(source), bits=source.bits)
     if not (match := _DIRECTED.fullmatch(op.function)):
@@ -68,6 +71,15 @@ def _exp(code: Assembly, operand: Operand) -> Operand:
     return code.compute("mul.f32", 32, root, root)
 
 
+def _quotient(code: Assembly, dividend: Operand, divisor: Operand) -> Operand:
+    """Markstein's steps: refine the reciprocal, and then correct the product by its exact remainder."""
+    fma, one = partial(code.compute, "fma.rn.f32", 32), typed(code, constant_bits(1.0, f32), f32)
+    rough, negated = code.compute(_APPROXIMATE["rcp"], 32, divisor), code.compute("neg.f32", 32, divisor)
+    reciprocal = fma(rough, fma(negated, rough, one), rough)
+    estimate = code.compute("mul.rn.f32", 32, dividend, reciprocal)
+    return fma(fma(negated, estimate, dividend), reciprocal, estimate)
+
+
 @lowers(ir.Math)
 def _math(emitter: Emitter, op: ir.Math) -> None:
     code, opcode = emitter.code, opcode_of(op)
@@ -77,6 +89,8 @@ def _math(emitter: Emitter, op: ir.Math) -> None:
         operands = [code.in_register(each, argument.element.bits) for each, argument in zip(row, op.arguments)]
         if op.function == "exp":
             return _exp(code, *operands)
+        if op.function == "quotient":
+            return _quotient(code, *operands)
         return code.compute(opcode, op.dtype.bits, *(operands[::-1] if op.function == "copysign" else operands))
 
     lane_by_lane(emitter, op, apply)

@@ -13,6 +13,7 @@ from tegula import settings
 from tegula.errors import CompilationError, InternalError, OutOfResources, TritonError
 
 _WHEEL_FOLDERS = ("nvidia/cu13/bin", "nvidia/cuda_nvcc/bin")
+_HEAVY_SPILLS, _FEW_REGISTERS = 256, 64  # Bytes, and what every size of block can have.
 
 
 def find_ptxas() -> str | None:
@@ -65,10 +66,12 @@ def assemble(name: str, ptx: bytes, *, fuse: bool, line_info: bool, has_inline_p
     try:
         with tempfile.TemporaryDirectory(prefix="tegula-") as folder:
             source, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
-            source.write_bytes(ptx)
-            done = subprocess.run(
-                [ptxas, *flags, "-o", cubin, source], capture_output=True, text=True, errors="replace"
-            )
+            for text in ptx, ptx.replace(b"\n.reqntid", b"\n.minnctapersm 1\n.reqntid"):
+                source.write_bytes(text)
+                command = [ptxas, "--verbose", *flags, "-o", cubin, source]
+                done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+                if not _gave_up(done.stderr):
+                    break
             if done.returncode == 0:
                 return cubin.read_bytes()
     except OSError:  # No room for the files.
@@ -76,6 +79,12 @@ def assemble(name: str, ptx: bytes, *, fuse: bool, line_info: bool, has_inline_p
     if re.search(r"Unsupported \.version|is not defined for option 'gpu-name'", done.stderr):
         return None  # This assembler is older than the PTX or the GPU.
     raise refusal(name, done.stderr, ptx, has_inline_ptx)
+
+
+def _gave_up(report: str) -> bool:
+    """Unless it is told how many blocks to fit, ptxas answers a kernel that spills much with 32 registers for it."""
+    figures = re.search(r"(\d+) bytes spill stores.*Used (\d+) registers", report, re.DOTALL)
+    return figures is not None and int(figures[1]) > _HEAVY_SPILLS and int(figures[2]) < _FEW_REGISTERS
 
 
 def refusal(name: str, log: str, ptx: bytes, has_inline_ptx: bool) -> TritonError:

@@ -67,21 +67,24 @@ def footprint_of(op: Op, alignments: Alignments, frequency: int = 1) -> Footprin
 
 
 def has_a_say(access: Op, alignments: Alignments) -> bool:
-    """Not if it seldom runs, or if it goes where loaded data send it, which no layout makes cheaper."""
+    """Not if it seldom runs, or if no layout makes it cheaper: loaded data send it, or long runs share an address."""
     assert isinstance(access, PointerAccess)
     is_scattered = all(runs.contiguity == runs.constancy == 1 for runs in alignments[access.pointer].axes)
-    return COLD not in access.hints and not (is_scattered and _depends_on_data(access.pointer))
+    return COLD not in access.hints and not (is_scattered and _is_indifferent(access.pointer))
 
 
-def _depends_on_data(pointer: Value) -> bool:
-    seen, pending = {pointer}, [pointer]
+def _is_indifferent(pointer: Value) -> bool:
+    """Whether the addresses depend on data, or else on the lanes only through quotients such as `index // size`."""
+    seen, pending, follows_lanes = set[tuple[Value, bool]](), [(pointer, False)], False
     while pending and len(seen) < _LONGEST_ADDRESS:
-        op = pending.pop().producer
-        if op is None or not op.pure or op.block_fields:
+        value, is_divided = entry = pending.pop()
+        if (op := value.producer) is None or not op.pure or op.block_fields:
             return True
-        pending += [operand for operand in op.operands if operand.shape and operand not in seen]
-        seen.update(op.operands)
-    return bool(pending)
+        seen.add(entry)
+        follows_lanes |= isinstance(op, ir.Arange) and not is_divided
+        is_divided |= isinstance(op, ir.Binary) and op.kind == "div"
+        pending += [(each, is_divided) for each in op.operands if each.shape and (each, is_divided) not in seen]
+    return bool(pending) or not follows_lanes
 
 
 def buffer_footprint(buffer: Value) -> Footprint:
