@@ -14,6 +14,7 @@ _OUTPUTS = {
         x, dtype=torch.float32 if x.dtype is torch.float64 else torch.float64
     ),
 }
+_CORRUPTING = {"cudnn_batch_norm.out"}  # In PyTorch 2.11 it fails an internal assertion, and the process dies later.
 _OVERLOOK_GAPS_ON_CUDA = ("max_pool",)  # PyTorch's kernels write such outputs as if they were packed.
 
 
@@ -46,7 +47,7 @@ def other_forms(name, args, kwargs, is_thorough):
     results = outcome(functools.partial(_call, operator.overload), (copies(given),))
     if isinstance(results, Exception) or any(each.is_out for each in operator.parameters):
         return
-    for key in _relatives(name):
+    for key in (key for key in _relatives(name) if key not in _CORRUPTING):
         parameters, call = OPERATORS[key].parameters, functools.partial(_call, OPERATORS[key].overload)
         inputs = {each.name: given[each.name] for each in parameters if each.name in given}
         outs = [each.name for each in parameters if each.is_out]

@@ -10,7 +10,7 @@ from torch._prims_common import suggest_memory_format
 
 from tegula.ops.elements import copy
 from tegula.ops.geometry import format_order
-from tegula.ops.planning import Tensor, empty
+from tegula.ops.planning import Tensor, empty, is_cuda
 
 
 def is_channels_last(x: Tensor) -> bool:
@@ -25,6 +25,11 @@ def _empty(shape: Sequence[int], dtype: Any, channels_last: bool) -> Tensor:
 def empty_in_format_of(tensors: Sequence[Tensor], shape: Sequence[int], dtype: Any) -> Tensor:
     """Channels last if all of `tensors` are."""
     return _empty(shape, dtype, all(map(is_channels_last, tensors)) and len(shape) == tensors[0].ndim)
+
+
+def empty_image(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """For the operators that keep channels last on the CPU alone."""
+    return empty(shape, x.dtype) if is_cuda() else empty_in_format_of([x], shape, x.dtype)
 
 
 def in_format(result: Tensor, channels_last: bool) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 import tegula.language as tl
 from tegula.ops.elements import copy, map_elements
 from tegula.ops.library import formulas
-from tegula.ops.library.formats import empty_in_format_of
+from tegula.ops.library.formats import empty_image, empty_in_format_of
 from tegula.ops.library.movement import clone, contiguous, full
 from tegula.ops.operands import LIVE, Index, Pointers, coordinate
 from tegula.ops.planning import (
@@ -191,7 +191,7 @@ def unfold_backward(gradient: Tensor, shape: list[int], dim: int, size: int, ste
 def pixel_unshuffle(x: Tensor, factor: int) -> Tensor:
     require(x.ndim >= 3 and factor > 0 and x.shape[-1] % factor == 0 == x.shape[-2] % factor)
     *batch, channels, height, width = x.shape
-    out = empty_in_format_of([x], (*batch, channels * factor**2, height // factor, width // factor), x.dtype)
+    out = empty_image(x, (*batch, channels * factor**2, height // factor, width // factor))
     copy(out.unflatten(-3, (channels, factor, factor)), _blocks(x, factor))
     return out
 
@@ -200,7 +200,7 @@ def pixel_unshuffle(x: Tensor, factor: int) -> Tensor:
 def pixel_shuffle(x: Tensor, factor: int) -> Tensor:
     require(x.ndim >= 3 and factor > 0 and x.shape[-3] % factor**2 == 0)
     *batch, channels, height, width = x.shape
-    out = empty_in_format_of([x], (*batch, channels // factor**2, height * factor, width * factor), x.dtype)
+    out = empty_image(x, (*batch, channels // factor**2, height * factor, width * factor))
     copy(_blocks(out, factor), x.unflatten(-3, (channels // factor**2, factor, factor)))
     return out
 

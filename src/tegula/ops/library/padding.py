@@ -11,10 +11,10 @@ import torch
 import tegula.language as tl
 from tegula.ops.dtypes import FLOATS, computing_type
 from tegula.ops.elements import copy, map_elements
-from tegula.ops.library.formats import empty_in_format_of
+from tegula.ops.library.formats import empty_image, empty_in_format_of
 from tegula.ops.library.movement import converted, fill_, full
 from tegula.ops.operands import LIVE, Pointers, coordinate, step_along
-from tegula.ops.planning import Tensor, Tile, allows_any_order, empty, is_cuda, require
+from tegula.ops.planning import Tensor, Tile, allows_any_order, require
 from tegula.ops.registry import implements
 
 
@@ -65,8 +65,7 @@ def _border_operands(mode: str, count: int, x: Tensor, padding: list[int]) -> li
 
 def _pad(mode: str, count: int, x: Tensor, padding: list[int]) -> Tensor:
     operands = _border_operands(mode, count, x, padding)
-    shape = _padded_shape(x, padding)
-    out = empty(shape, x.dtype) if is_cuda() else empty_in_format_of([x], shape, x.dtype)
+    out = empty_image(x, _padded_shape(x, padding))
     map_elements(_read_border, [out], *operands)
     return out
 

@@ -24,7 +24,7 @@ from tegula.ops.library.reductions import total
 from tegula.ops.library.scans import cumsum
 from tegula.ops.library.sorting import search_sorted, sort, topk
 from tegula.ops.operands import LIVE, As, Constant, Index, checking
-from tegula.ops.planning import Tensor, Tile, broadcast_shape, deferred, device, empty, empty_like, require
+from tegula.ops.planning import Tensor, Tile, broadcast_shape, deferred, device, empty, empty_like, is_cuda, require
 from tegula.ops.registry import implements
 
 _KEYS = range(2**62, 2**63 - 1)  # All have one form as a kernel's argument.
@@ -151,7 +151,12 @@ def dropout(x: Tensor, chance: float, train: bool | None) -> tuple[Tensor, Tenso
     return sample(_dropout, [out, kept], None, x, *_numbers(x, chance, 1 / (1 - chance) if chance < 1 else 0)), kept
 
 
-implements("native_dropout_backward")(pointwise(lambda g, kept, scale: g * kept * scale, promoted=(0,), dtypes=FLOATS))
+_kept_share = pointwise(lambda g, kept, scale: g * kept * scale, promoted=(0,), dtypes=FLOATS)
+
+
+@implements("native_dropout_backward")
+def dropout_backward(gradient: Tensor, kept: Tensor, scale: float) -> Tensor:
+    return _kept_share(gradient, kept, scale, out=empty(gradient.shape, gradient.dtype) if is_cuda() else None)
 
 
 def _bits(key: Tile, index: Tile, dtype: Any) -> Tile:

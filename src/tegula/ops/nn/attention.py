@@ -20,7 +20,7 @@ from tegula.ops.launching import varying_in
 from tegula.ops.library.movement import fill_
 from tegula.ops.library.reductions import inner_product
 from tegula.ops.nn.attention_kernels import Form, forward_kernel, key_gradient_kernel, query_gradient_kernel
-from tegula.ops.planning import Tensor, empty, launch, on_gpu, require
+from tegula.ops.planning import Tensor, empty, empty_like, launch, on_gpu, require
 from tegula.ops.registry import implements
 from tegula.ops.tuning import TABLES, Table, tuned
 
@@ -82,12 +82,22 @@ class _Problem:
         self._launch(forward_kernel, "forward", self._query_blocks, *map(_operand, (out, lse, self.q, self.k, self.v)))
         return out, lse
 
-    def backward(self, gradient: Tensor, out: Tensor, lse: Tensor, of_bias: Tensor | None = None) -> tuple[Tensor, ...]:
-        """The gradients of the query, key and value. `of_bias` gets the bias's, except beyond the causal edge."""
+    def backward(
+        self,
+        gradient: Tensor,
+        out: Tensor,
+        lse: Tensor,
+        of_bias: Tensor | None = None,
+        order: Sequence[int] | None = None,
+    ) -> tuple[Tensor, ...]:
+        """The gradients of the query, key and value, laid out as they are unless `order` says.
+
+        `of_bias` gets the bias's, except beyond the causal edge.
+        """
         require(gradient.dtype is self.q.dtype and gradient.shape == out.shape)
         delta = inner_product(gradient, out, dim=-1, dtype=self.wide)
         saved = tuple(map(_operand, (self.q, self.k, self.v, gradient, lse, delta)))
-        results = tuple(empty(x.shape, x.dtype, _POSITIONS_FIRST) for x in (self.q, self.k, self.v))
+        results = tuple(empty(x.shape, x.dtype, order) if order else empty_like(x) for x in (self.q, self.k, self.v))
         by_query = _operand(results[0]), _operand(of_bias)
         self._launch(query_gradient_kernel, "backward", self._query_blocks, by_query, saved)
         self._launch(key_gradient_kernel, "backward", self._key_blocks, tuple(map(_operand, results[1:])), saved)
@@ -118,7 +128,7 @@ def for_cpu_backward(
     bias: Tensor | None,
     scale: Any,
 ) -> Any:
-    return _Problem(q, k, v, bias, dropout, causal, scale).backward(g, out, lse)
+    return _Problem(q, k, v, bias, dropout, causal, scale).backward(g, out, lse, order=_POSITIONS_FIRST)
 
 
 def _flash(q: Tensor, k: Tensor, v: Tensor, dropout: float, causal: bool, scale: Any) -> _Problem:
@@ -173,7 +183,7 @@ def efficient_backward(
         require(bias.shape == (*q.shape[:3], k.shape[2]))
         of_bias = empty((*q.shape[:3], tegula.cdiv(k.shape[2], 16) * 16), bias.dtype)[..., : k.shape[2]]
         of_bias = fill_(of_bias, 0) if causal else of_bias
-    return *problem.backward(g, out, lse, of_bias), of_bias
+    return *problem.backward(g, out, lse, of_bias, _POSITIONS_FIRST), of_bias
 
 
 @implements("_scaled_dot_product_cudnn_attention")

@@ -85,7 +85,8 @@ def _scores(
     """`sizes` are the numbers of queries and keys, and how far the causal edge lies right of the diagonal."""
     scores = _times(q, tl.trans(k), None, form) * (scale * LOG2_E)
     if bias is not None:
-        extra = tl.load(*_pairs(bias, rows, columns, sizes), 0.0).to(form.wide)
+        pointers, live = _pairs(bias, rows, columns, sizes)
+        extra = tl.load(pointers, live, 0.0).to(form.wide)
         lowest = -1e300 if form.wide.is_fp64() else -1e38  # A mask of the lowest finite number must stay finite.
         scores += tl.where(extra == -math.inf, extra, tl.maximum(extra, lowest, tl.PropagateNan.ALL) * LOG2_E)
     if at_edge:

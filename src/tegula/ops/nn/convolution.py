@@ -24,7 +24,7 @@ from tegula.ops.nn.matmul import multiply, precision_setting
 from tegula.ops.nn.phases import Phases
 from tegula.ops.nn.planes import convolve_planes, suits_planes
 from tegula.ops.nn.windows import Window, add_windows, covered
-from tegula.ops.planning import Tensor, Tile, empty, is_cuda, machine, on_gpu, require
+from tegula.ops.planning import Tensor, Tile, device, empty, is_cuda, machine, on_gpu, require
 from tegula.ops.registry import implements
 
 MOST_UNFOLDED = {"cpu": 1 << 22, "cuda": 1 << 26}  # Elements at a time; a larger batch goes in parts.
@@ -135,10 +135,9 @@ def _gives_channels_last(x: Tensor, weight: Tensor, *geometry: Any) -> bool:
         stride, padding, dilation, transposed, extra, groups = geometry
         geometry = [1, *stride], [0, *padding], [1, *dilation], transposed, [0, *extra], groups
         x, weight = empty(x.shape, x.dtype).unsqueeze(2), weight.unsqueeze(2)
-    is_wanted = is_channels_last(x) or is_channels_last(weight)
-    if is_cuda() or not is_wanted:
-        return is_wanted
-    twins = [torch.empty_strided(each.shape, each.stride(), dtype=each.dtype, device="cpu") for each in (x, weight)]
+    if not (is_channels_last(x) or is_channels_last(weight)):
+        return False
+    twins = [torch.empty_strided(each.shape, each.stride(), dtype=each.dtype, device=device()) for each in (x, weight)]
     kernel = torch._C._select_conv_backend(*twins, None, *geometry)
     return torch._C._conv_determine_backend_memory_format(*twins, kernel) is not torch.contiguous_format
 
