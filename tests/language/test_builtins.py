@@ -135,3 +135,15 @@ def test_assertions_run_only_in_debug_builds(target, n, message):
     assert out[0] == n * 4 % 2**32
     with pytest.raises(tegula.LaunchError, match=message):
         kernel[(1,)](out, n, debug=True)
+
+
+def test_truth_values_are_ordered(target):
+    @tegula.jit
+    def kernel(x, out):
+        at = tl.arange(0, 4)
+        a, b = tl.load(x + at) > 0, tl.load(x + 4 + at) > 0
+        tl.store(out + at, (a < b) * 8 + (a <= b) * 4 + (a > b) * 2 + (a >= b) * 1)
+
+    out = np.zeros(4, np.int32)
+    target.launch(kernel[(1,)], np.array([0, 0, 1, 1, 0, 1, 0, 1]), out)
+    assert out.tolist() == [0b0101, 0b1100, 0b0011, 0b0101]

@@ -40,7 +40,8 @@ def test_expansions_keep_the_stated_bounds(case):
 @pytest.mark.parametrize("case", CASES, ids=label)
 def test_targets_give_the_same_bits(target, case):
     got, want = check(target, *case), expanded(*case)
-    assert_within(0, ulps_apart(got, want), reference(*case)[0], got, want)
+    is_fast_form = target.has_threads and label(case) == "exp-f32"  # `check` holds it to its bound.
+    assert_within(2 * is_fast_form, ulps_apart(got, want), reference(*case)[0], got, want)
 
 
 def length(*sides):

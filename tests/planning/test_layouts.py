@@ -131,3 +131,58 @@ def test_a_hinted_load_goes_through_shared_memory(target):
     expected = np.where(np.arange(512) < 400, x, -1)
     assert ops_of(target.launch(hinted_rows[(1,)], x, out, 400))["async_copy"] == 1
     np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_lanes_lie_along_the_axis_that_steps_least(target, axis):
+    @tegula.jit
+    def kernel(x, out, width, stride, AXIS: tl.constexpr):
+        at = tl.arange(0, 32)
+        near, far = at // width * width + at % width, at * stride
+        offsets = tl.expand_dims(near, 1 - AXIS) + tl.expand_dims(far, AXIS)
+        tl.store(out + offsets, tl.load(x + offsets))
+
+    x, out = whole(32, 33), blank(32, 33, dtype=np.float16)
+    (load,) = planned(target.launch(kernel[(1,)], x, out, 7, 33, axis)).walk(ir.Load)
+    np.testing.assert_array_equal(out[:, :32], x[:, :32])
+    assert all(basis[axis] for basis in load.result.type.layout.lane)
+
+
+def test_a_scan_down_columns_stays_mostly_in_each_thread(target):
+    @tegula.jit
+    def kernel(x, out):
+        at = tl.arange(0, 64)[:, None] * 128 + tl.arange(0, 128)[None, :]
+        tl.store(out + at, tl.cumsum(tl.load(x + at), 0))
+
+    x, out = whole(64, 128, dtype=np.float32), blank(64, 128)
+    compiled = target.launch(kernel[(1,)], x, out)
+    np.testing.assert_array_equal(out, x.cumsum(0))
+    assert (conversions(compiled), wide_accesses(compiled), compiled.metadata.shared) == ([], 32, 2048)
+
+
+def test_a_computed_operand_is_staged_in_the_order_that_it_was_loaded(target):
+    @tegula.jit
+    def kernel(a, b, out):
+        i, j = tl.arange(0, 64)[:, None], tl.arange(0, 64)[None, :]
+        tl.store(out + i * 64 + j, tl.dot(tl.load(a + i * 64 + j), tl.load(b + i + j * 64).to(tl.float16)))
+
+    a, b, out = whole(64, 64), whole(64, 64, dtype=np.float32, seed=1), blank(64, 64)
+    ptx = target.launch(kernel[(1,)], a, b, out).asm["ptx"]
+    np.testing.assert_array_equal(out, product(a, b.T))
+    assert "wgmma" in ptx and not re.search(r"st\.shared\.[bu]16", ptx)
+
+
+def test_a_pipelined_tile_is_read_again_instead_of_converted(target):
+    @tegula.jit
+    def kernel(x, out, steps):
+        at = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+        total = tl.zeros((32, 32), tl.float32)
+        for step in range(steps):
+            tile = tl.load(x + step * 1024 + at)
+            total = tl.dot(tile, tile, total)
+        tl.store(out + at, total)
+
+    x, out = whole(3, 32, 32), blank(32, 32)
+    compiled = target.launch(kernel[(1,)], x, out, 3, num_warps=2)
+    np.testing.assert_array_equal(out, product(x, x).sum(0))
+    assert ops_of(compiled)["buffer_load"] == 2 and ir.f16 not in conversions(compiled)

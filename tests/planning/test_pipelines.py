@@ -451,3 +451,59 @@ def test_a_descriptor_that_tma_cannot_take_uses_pointers(target, always):
         source, out = whole(9, width), blank(16, 64)
         target.launch(copy_by_descriptor_if_aligned[(1,)], source, out, height, width, always)
         np.testing.assert_array_equal(out, np.pad(source[:height], [(0, 16 - height), (0, 64 - width)]))
+
+
+def test_the_second_pass_over_a_row_finds_it_in_the_cache(target):
+    x, gain, out = whole(2, 4096), whole(4096, seed=1), blank(2, 4096, dtype=np.float16)
+    compiled = target.launch(styles.rms_norm[(2,)], x, gain, out, 4096, 0.0, BLOCK=1024)
+    wide = x.astype(np.float32)
+    np.testing.assert_allclose(out, wide / np.sqrt((wide * wide).mean(1, keepdims=True)) * gain, rtol=1e-3)
+    hints = [load.eviction for load in planned(compiled).walk(ir.Load) if load.eviction]
+    assert list(dict.fromkeys(hints)) == ["evict_last", "evict_first"]
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_recurrence_loads_ahead_of_its_stores_to_another_array(target, in_place):
+    @tegula.jit
+    def kernel(x, out, steps):
+        at, state = tl.arange(0, 64), tl.zeros((64,), tl.float32)
+        for step in range(steps):
+            state += tl.load(x + step * 64 + at)
+            tl.store(out + (step + 1) * 64 + at, state)
+
+    x = whole(6, 64, dtype=np.float32)
+    expected = x[0] * 2.0 ** np.arange(5)[:, None] if in_place else x[:5].cumsum(0)
+    out = x if in_place else blank(6, 64)
+    assert ops_of(target.launch(kernel[(1,)], x, out, 5, num_stages=1))["load"] == 2
+    np.testing.assert_array_equal(out[1:], expected)
+
+
+def test_a_ring_has_no_more_slots_than_a_program_fills(target):
+    @tegula.jit
+    def kernel(a, b, out, is_wanted):
+        i, j = tl.arange(0, 64)[:, None], tl.arange(0, 64)[None, :]
+        total = tl.zeros((64, 64), tl.float32)
+        for step in range(2):
+            left, right = tl.load(a + i * 128 + step * 64 + j), tl.load(b + (step * 64 + i) * 64 + j)
+            if is_wanted > 0:  # Programs may then differ in length, so a block runs only one.
+                total = tl.dot(left, right, total)
+        tl.store(out + i * 64 + j, total)
+
+    a, b, out = whole(64, 128), whole(128, 64, seed=1), blank(64, 64)
+    compiled = target.launch(kernel[(1,)], a, b, out, 2)
+    np.testing.assert_array_equal(out, product(a, b))
+    assert [op.result.shape[0] for op in planned(compiled).walk(ir.Allocate) if op.result.element is ir.i64] == [2, 2]
+
+
+def test_products_in_flight_leave_room_for_a_second_block(target):
+    @tegula.jit
+    def kernel(a, b, out):
+        i, j = tl.arange(0, 128)[:, None], tl.arange(0, 128)[None, :]
+        left, total = tl.load(a + i * 128 + j), tl.zeros((128, 128), tl.float32)
+        for step in tl.static_range(3):
+            total = tl.dot(left, tl.load(b + (step * 128 + i) * 128 + j), total)
+        tl.store(out + i * 128 + j, total)
+
+    a, b, out = whole(128, 128), whole(3, 128, 128, seed=1), blank(128, 128)
+    assert target.launch(kernel[(1,)], a, b, out).metadata.shared <= 113 * 1024
+    np.testing.assert_array_equal(out, product(a, b).sum(0))

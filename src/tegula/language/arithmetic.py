@@ -155,7 +155,10 @@ def _compare(symbol: str, predicate: ir.Predicate, left: Any, right: Any) -> Any
     left, right = _operands(symbol, left, right, weak_literals=False)
     if numbers := _constant_integers(left, right):
         return constant(getattr(operator, predicate)(*numbers), int1)
-    if not (left.dtype.is_bool() and predicate in ("eq", "ne")):
+    if left.dtype.is_bool() and predicate not in ("eq", "ne"):
+        low, high = (left, right) if predicate in ("lt", "le") else (right, left)
+        return ~low & high if predicate in ("lt", "gt") else ~low | high
+    if not left.dtype.is_bool():
         wide = _computing_type(left.dtype)
         left, right = convert(left, wide), convert(right, wide)
     return emit(ir.Compare(predicate, left.handle, right.handle), left)

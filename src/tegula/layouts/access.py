@@ -80,9 +80,10 @@ def _access(
     nbytes = size << len(moved)
     conflicts = _conflicts(lanes, nbytes if kind == "vector" else VECTOR_BYTES, shared, size)
     count = 1 << gf2.Span(offsets.register).rank - len(moved)
-    return SharedAccess(
-        kind, offsets, tuple(moved), lanes, conflicts, count * (1 + conflicts * -(-nbytes // WORD_BYTES))
-    )
+    packed = min(gf2.log2(max(WORD_BYTES // size, 1)), len(moved))
+    repacks = tuple(moved[:packed]) != offsets.register[:packed]  # Each word is then put together from two others.
+    cost = count * (1 + (conflicts + repacks) * -(-nbytes // WORD_BYTES))
+    return SharedAccess(kind, offsets, tuple(moved), lanes, conflicts, cost)
 
 
 def _vector_access(offsets: Columns, shared: SharedLayout, size: int, widest: int) -> SharedAccess:

@@ -88,4 +88,4 @@ def plan_staging(source: Columns, target: Columns, size: int, room: int, store_m
         load = plan_access(target, layout, size, widest=1 << len(one_round))
         in_one_round = gf2.union(store.moved + load.moved) >> len(one_round) == 0
         options.append(Staging(layout, store, load, 1 << len(one_round) if in_one_round else layout.num_elements))
-    return min(options, key=lambda staging: (staging.cost, staging.round_elements))
+    return min(options, key=lambda each: (each.store.conflicts * each.load.conflicts, each.cost, each.round_elements))

@@ -28,13 +28,18 @@ def power_of_two(exponent: Lane, dtype: DType) -> Lane:
     return ((exponent + dtype.exponent_bias) << dtype.mantissa_bits).view(dtype)
 
 
-def split_exponent(x: Lane, lowest: float = 1.0) -> tuple[Lane, Lane]:
-    """For finite `x > 0`: a float `m` from `lowest` to twice that, and an integer `e`, with `x == m * 2**e`."""
+def split_normal(x: Lane, lowest: float) -> tuple[Lane, Lane]:
+    """For normal `x > 0`: a float `m` from `lowest` to twice that, and an integer `e`, with `x == m * 2**e`."""
     width = x.dtype.mantissa_bits
-    denormal = x < smallest_normal(x.dtype)
-    bits = where(denormal, x * 2.0**width, x).signed
-    exponent = (bits - x.like(lowest).signed) >> width
-    return (bits - (exponent << width)).view(x.dtype), where(denormal, exponent - width, exponent)
+    exponent = (x.signed - x.like(lowest).signed) >> width
+    return (x.signed - (exponent << width)).view(x.dtype), exponent
+
+
+def split_exponent(x: Lane, lowest: float = 1.0) -> tuple[Lane, Lane]:
+    """The same for any finite `x > 0`."""
+    width, denormal = x.dtype.mantissa_bits, x < smallest_normal(x.dtype)
+    mantissa, exponent = split_normal(where(denormal, x * 2.0**width, x), lowest)
+    return mantissa, where(denormal, exponent - width, exponent)
 
 
 def to_float(small_integer: Lane, dtype: DType) -> Lane:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 
-from tegula.passes.expansions.floats import split_exponent, to_float, with_sign
+from tegula.passes.expansions.floats import split_exponent, split_normal, to_float, with_sign
 from tegula.passes.expansions.lanes import Lane, first_of, fma, quotient, rounded_product, where
 from tegula.passes.expansions.pairs import Pair, constant_parts, exact_product, ordered_sum
 from tegula.passes.expansions.polynomials import polynomial
 from tegula.passes.expansions.registry import expands
 
 
-def _reduce(x: Lane) -> tuple[Lane, Lane]:
+def _reduce(x: Lane, is_normal: bool = False) -> tuple[Lane, Lane]:
     """A small `f` and a whole `n` with `x == (1 + f) * 2**n`."""
-    mantissa, exponent = split_exponent(x, math.sqrt(0.5))
+    mantissa, exponent = (split_normal if is_normal else split_exponent)(x, math.sqrt(0.5))
     return mantissa - 1, to_float(exponent, x.dtype)
 
 
@@ -28,7 +28,8 @@ def _with_edges(x: Lane, logarithm: Lane) -> Lane:
 
 
 def _natural(x: Lane, correction: Lane | None = None) -> Lane:
-    f, n = _reduce(x)
+    """With a `correction`, `x` is a sum with 1, and so no denormal."""
+    f, n = _reduce(x, is_normal=correction is not None)
     high, low, _ = constant_parts("ln2", x.dtype)
     small = n * low if correction is None else n * low + correction
     return _with_edges(x, n * high + (_curvature(f) + small + f))

@@ -179,7 +179,14 @@ def _compare(emitter: Emitter, op: ir.Compare) -> None:
 
 @lowers(ir.Select)
 def _select(emitter: Emitter, op: ir.Select) -> None:
-    lane_by_lane(emitter, op, partial(integers.select, emitter.code, bits=register_bits(op.result.element.bits)))
+    code, element = emitter.code, op.result.element
+
+    def choose(condition: Operand, *choices: Operand) -> Operand:
+        if element is ir.f32 and not isinstance(condition, int):  # This form absorbs a negation or an `abs`.
+            return code.compute("selp.f32", 32, *(typed(code, each, ir.f32) for each in choices), condition)
+        return integers.select(code, condition, choices[0], choices[1], register_bits(element.bits))
+
+    lane_by_lane(emitter, op, choose)
 
 
 @lowers(ir.AddPointer)

@@ -39,6 +39,9 @@ _APPROXIMATE = {
     "cos": "cos.approx.f32",
     "tanh": "tanh.approx.f32",
 }
+_SEQUENCES = {"exp": _APPROXIMATE["exp"], "quotient": _APPROXIMATE["rcp"]}  # By the instruction at their heart.
+_LOG2_E = math.log2(math.e)
+_ROUNDER = 1.5 * 2**23  # Floats near it are whole numbers.
 _ROUNDINGS = {"rn": "rn", "rz": "rz", "rd": "rm", "ru": "rp"}
 _DIRECTED = re.compile(r"(add|sub|mul|div|fma|sqrt|rcp|\w+2\w+)_(r[nzdu])")
 
@@ -52,8 +55,8 @@ def opcode_of(op: ir.Math) -> str | None:
     source, result = op.arguments[0].dtype, op.dtype
     if _is_approximate(op):
         return _APPROXIMATE[op.function]
-    if op.function == "quotient" and result is f32:
-        return _APPROXIMATE["rcp"]
+    if op.function in _SEQUENCES and result is f32:
+        return _SEQUENCES[op.function]
     if op.function in _EXACT:
         return _EXACT[op.function].format(type_name(source), bits=source.bits)
     if not (match := _DIRECTED.fullmatch(op.function)):
@@ -64,16 +67,32 @@ def opcode_of(op: ir.Math) -> str | None:
     return f"cvt.{rounding}{'i' if result.is_integer else ''}.{type_name(result)}.{type_name(source)}"
 
 
-def _exp(code: Assembly, operand: Operand) -> Operand:
+def _number(code: Assembly, value: float) -> Operand:
+    return typed(code, constant_bits(value, f32), f32)
+
+
+def _rough_exp(code: Assembly, operand: Operand) -> Operand:
     """The square of `exp(x / 2)` reaches the denormals in three instructions; scaling the argument takes five."""
-    power = code.compute("mul.rn.f32", 32, operand, typed(code, constant_bits(math.log2(math.e) / 2, f32), f32))
+    power = code.compute("mul.rn.f32", 32, operand, _number(code, _LOG2_E / 2))
     root = code.compute(_APPROXIMATE["exp"], 32, power)
     return code.compute("mul.f32", 32, root, root)
 
 
+def _exp(code: Assembly, operand: Operand) -> Operand:
+    """`2**n * ex2(x * log2(e) - n)` for the nearest whole `n` within ±126. The difference has all its digits."""
+    number, fma = partial(_number, code), partial(code.compute, "fma.rn.f32", 32)
+    share = code.compute("fma.rn.sat.f32", 32, operand, number(_LOG2_E / 252), number(0.5))
+    biased = fma(share, number(252), number(_ROUNDER + 1))  # Its low bits are `n + 127`.
+    minus_n = code.compute("sub.rn.f32", 32, number(_ROUNDER + 127), biased)
+    high = f32.fit(_LOG2_E)
+    fraction = fma(operand, number(_LOG2_E - high), fma(operand, number(high), minus_n))
+    power = code.compute("shl.b32", 32, biased, f32.mantissa_bits)
+    return code.compute("mul.rn.f32", 32, code.compute(_APPROXIMATE["exp"], 32, fraction), power)
+
+
 def _quotient(code: Assembly, dividend: Operand, divisor: Operand) -> Operand:
     """Markstein's steps: refine the reciprocal, and then correct the product by its exact remainder."""
-    fma, one = partial(code.compute, "fma.rn.f32", 32), typed(code, constant_bits(1.0, f32), f32)
+    fma, one = partial(code.compute, "fma.rn.f32", 32), _number(code, 1.0)
     rough, negated = code.compute(_APPROXIMATE["rcp"], 32, divisor), code.compute("neg.f32", 32, divisor)
     reciprocal = fma(rough, fma(negated, rough, one), rough)
     estimate = code.compute("mul.rn.f32", 32, dividend, reciprocal)
@@ -88,7 +107,7 @@ def _math(emitter: Emitter, op: ir.Math) -> None:
     def apply(*row: Operand) -> Operand:
         operands = [code.in_register(each, argument.element.bits) for each, argument in zip(row, op.arguments)]
         if op.function == "exp":
-            return _exp(code, *operands)
+            return (_rough_exp if op.approximate else _exp)(code, *operands)
         if op.function == "quotient":
             return _quotient(code, *operands)
         return code.compute(opcode, op.dtype.bits, *(operands[::-1] if op.function == "copysign" else operands))

@@ -56,6 +56,16 @@ def _disjoint(code: Assembly, operand: Operand) -> tuple[str, int]:
     return _bounded(code, code.text(operand), _possible_sum(_possible(code, base), offset % (1 << bits_of(base)))), 0
 
 
+def _possible_in(code: Assembly, operand: Operand, bits: int) -> int:
+    base, offset = parts(operand)
+    return _possible_sum(_possible(code, base) if base else 0, offset % (1 << bits))
+
+
+def _are_narrow(code: Assembly, *operands: Operand) -> bool:
+    """Whether 64-bit numbers, such as the indices of an `argmax`, are small enough for 32-bit instructions."""
+    return all(is_non_negative(code, operand, 32) for operand in operands)
+
+
 def is_non_negative(code: Assembly, operand: Operand, bits: int) -> bool:
     base, offset = parts(operand)
     return offset >= 0 and offset + (_possible(code, base) if base else 0) < 1 << bits - 1
@@ -153,6 +163,8 @@ def extend(code: Assembly, source: Operand, bits: int, wider: int, signed: bool)
     kind, possible = "s" if signed else "u", _possible(code, base) % (1 << bits)
     result = code.compute(f"cvt.{kind}{wider}.{kind}{bits}", wider, base)
     sign_bits = -1 << bits if signed and possible >> bits - 1 else 0
+    if bits == 32:
+        code.known["cvt.u32.u64", result] = base
     return _joined(_bounded(code, result, possible | sign_bits), offset, wider)
 
 
@@ -184,6 +196,8 @@ def compare(
     if isinstance(left, int) and isinstance(right, int):
         numbers = (left, right) if signed else (left % (1 << bits), right % (1 << bits))
         return int(getattr(operator, predicate)(*numbers))
+    if bits == 64 and _are_narrow(code, left, right):
+        return compare(code, predicate, truncate(code, left, 32), truncate(code, right, 32))
     return code.compute(f"setp.{predicate}.{'s' if signed else 'u'}{bits}", 1, left, right)
 
 
@@ -208,4 +222,8 @@ def select(code: Assembly, condition: Operand, if_true: Operand, if_false: Opera
     if bits == 1:
         otherwise = logic(code, "and", negate(code, condition), if_false)
         return logic(code, "or", logic(code, "and", condition, if_true), otherwise)
-    return code.compute(f"selp.b{bits}", bits, if_true, if_false, condition)
+    if bits == 64 and _are_narrow(code, if_true, if_false):
+        narrow = select(code, condition, truncate(code, if_true, 32), truncate(code, if_false, 32), 32)
+        return extend(code, narrow, 32, 64, False)
+    chosen = code.compute(f"selp.b{bits}", bits, if_true, if_false, condition)
+    return _bounded(code, chosen, _possible_in(code, if_true, bits) | _possible_in(code, if_false, bits))

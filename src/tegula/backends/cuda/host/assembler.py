@@ -68,7 +68,7 @@ def assemble(name: str, ptx: bytes, *, fuse: bool, line_info: bool, has_inline_p
             source, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
             for text in ptx, ptx.replace(b"\n.reqntid", b"\n.minnctapersm 1\n.reqntid"):
                 source.write_bytes(text)
-                command = [ptxas, "--verbose", *flags, "-o", cubin, source]
+                command = [ptxas, "--verbose", *flags, "-o", str(cubin), str(source)]
                 done = subprocess.run(command, capture_output=True, text=True, errors="replace")
                 if not _gave_up(done.stderr):
                     break

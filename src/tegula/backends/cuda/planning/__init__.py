@@ -21,6 +21,7 @@ from tegula.backends.cuda.planning.loops import count_while_loops
 from tegula.backends.cuda.planning.overlap import overlap_products
 from tegula.backends.cuda.planning.pipelining import SHARED_MEMORY, pipeline_loads, prefetch_loads, stage_hinted_loads
 from tegula.backends.cuda.planning.rectangles import describe_rectangles
+from tegula.backends.cuda.planning.reuse import hint_second_passes
 from tegula.backends.cuda.planning.rotation import rotate_products
 from tegula.backends.cuda.planning.signs import prove_signs
 from tegula.backends.cuda.planning.specialization import specialize_warps
@@ -73,6 +74,7 @@ def _passes_for(kernel: Kernel, plan: Plan) -> list[Pass]:
         (has_descriptors, partial(anchor_descriptors, plan=plan)),
         (has_loops, count_while_loops),
         (has_loops, carry_scalar_offsets),  # From here on, no loop carries an address tile that merely moves.
+        (reorders and not has_dots, partial(hint_second_passes, plan=plan)),
         (not has_dots, partial(version_whole_tiles, plan=plan)),
         (has_dots, split_precise_dots),
         (reorders and has_dots and plan.is_hopper, partial(transpose_products, plan=plan)),

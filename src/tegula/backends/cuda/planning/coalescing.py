@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import count
 from math import prod
 
 from tegula import ir
+from tegula.backends.cuda.planning.spacing import typical_step
 from tegula.ir import Op, Shape, Value
 from tegula.layouts import DistributedLayout, SharedLayout, gf2
 from tegula.layouts.fields import Tiling
@@ -51,7 +53,11 @@ class Footprint:
 
 def contiguous_axis(pointer: Value, alignments: Alignments) -> int:
     axes = alignments[pointer].axes
-    return max(range(len(axes)), key=lambda a: (axes[a].contiguity, axes[a].constancy < pointer.shape[a], a))
+    varying = [axis for axis, side in enumerate(pointer.shape) if axes[axis].constancy < side]
+    if len(varying) > 1 and all(runs.contiguity == 1 for runs in axes):
+        steps = {axis: typical_step(pointer, axis, alignments) for axis in reversed(varying)}
+        return min(steps, key=lambda axis: steps[axis] if steps[axis] >= 1 else 2)
+    return max(range(len(axes)), key=lambda axis: (axes[axis].contiguity, axis in varying, axis))
 
 
 def footprint_of(op: Op, alignments: Alignments, frequency: int = 1) -> Footprint:
@@ -69,22 +75,23 @@ def footprint_of(op: Op, alignments: Alignments, frequency: int = 1) -> Footprin
 def has_a_say(access: Op, alignments: Alignments) -> bool:
     """Not if it seldom runs, or if no layout makes it cheaper: loaded data send it, or long runs share an address."""
     assert isinstance(access, PointerAccess)
-    is_scattered = all(runs.contiguity == runs.constancy == 1 for runs in alignments[access.pointer].axes)
-    return COLD not in access.hints and not (is_scattered and _is_indifferent(access.pointer))
+    pointer = access.pointer
+    if COLD in access.hints or any(runs.contiguity * runs.constancy > 1 for runs in alignments[pointer].axes):
+        return COLD not in access.hints
+    return (
+        not _depends_on_data(pointer) and typical_step(pointer, contiguous_axis(pointer, alignments), alignments) >= 1
+    )
 
 
-def _is_indifferent(pointer: Value) -> bool:
-    """Whether the addresses depend on data, or else on the lanes only through quotients such as `index // size`."""
-    seen, pending, follows_lanes = set[tuple[Value, bool]](), [(pointer, False)], False
+def _depends_on_data(pointer: Value) -> bool:
+    seen, pending = {pointer}, [pointer]
     while pending and len(seen) < _LONGEST_ADDRESS:
-        value, is_divided = entry = pending.pop()
-        if (op := value.producer) is None or not op.pure or op.block_fields:
+        op = pending.pop().producer
+        if op is None or not op.pure or op.block_fields:
             return True
-        seen.add(entry)
-        follows_lanes |= isinstance(op, ir.Arange) and not is_divided
-        is_divided |= isinstance(op, ir.Binary) and op.kind == "div"
-        pending += [(each, is_divided) for each in op.operands if each.shape and (each, is_divided) not in seen]
-    return bool(pending) or not follows_lanes
+        pending += [operand for operand in op.operands if operand.shape and operand not in seen]
+        seen.update(op.operands)
+    return bool(pending)
 
 
 def buffer_footprint(buffer: Value) -> Footprint:
@@ -102,11 +109,11 @@ def blocked_layout(shape: Shape, team: Team, axis: int = -1, vector: int = 1, sh
     order = [axis, *(other for other in reversed(range(len(shape))) if other != axis)]
     tiling = Tiling(shape)
     register = tiling.take(axis, min(vector, shape[axis], max(prod(shape) // team.threads, shortest)))
-    zero, count = (0,) * len(shape), gf2.log2(team.threads)
+    zero, bits = (0,) * len(shape), gf2.log2(team.threads)
     threads: list[Basis] = []
     for each in order:
-        threads += tiling.take(each, min(shape[each] // tiling.extent[each], 1 << count - len(threads)))
-    threads += [zero] * (count - len(threads))
+        threads += tiling.take(each, min(shape[each] // tiling.extent[each], 1 << bits - len(threads)))
+    threads += [zero] * (bits - len(threads))
     lane, warp = tuple(threads[:LANE_BITS]), tuple(threads[LANE_BITS:])
     return DistributedLayout(register + tiling.fill(order), lane, warp, (zero,) * gf2.log2(team.blocks), shape)
 
@@ -137,3 +144,13 @@ def best_layout(footprints: Sequence[Footprint], team: Team) -> DistributedLayou
     if len(layouts) == 1:
         return layouts[0]
     return min(layouts, key=lambda layout: sum(each.frequency * access_cost(each, layout) for each in footprints))
+
+
+def with_runs_along(layout: DistributedLayout, axis: int) -> DistributedLayout:
+    """Deal out the rows so that a thread's are neighbours. Memory does not mind, and a scan down them is short."""
+    steps = (tuple(1 << bit if each == axis else 0 for each in range(layout.rank)) for bit in count())
+    register, lane, warp = (
+        tuple(next(steps) if basis[axis] else basis for basis in bases)
+        for bases in (layout.register, layout.lane, layout.warp)
+    )
+    return DistributedLayout(register, lane, warp, layout.block, layout.shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 
@@ -133,7 +134,7 @@ class _Selection:
         for block in ir.blocks_within(kernel.body):
             self._homes.update(dict.fromkeys([*block.arguments, *(v for op in block.ops for v in op.results)], block))
         self._staged: dict[tuple[Value, SharedLayout], Value] = {}
-        self._is_chain = any(_follows_product(dot.left) for dot in kernel.walk(Dot))
+        self._is_chain = any(isinstance(op, Dot) for dot in kernel.walk(Dot) for op in _elementwise_sources(dot.left))
 
     def run(self) -> None:
         ir.rewrite(self._kernel.body, self._select)
@@ -173,7 +174,7 @@ class _Selection:
             assert isinstance(source.producer, TileLoad)
             layout = staged_layout(source.producer, self._alignments)
         elif value.element.bits == 16 and not only_depth_major and len(source.shape) == 2 and min(source.shape) >= 16:
-            layout = swizzled_layout(source.shape, 16)
+            layout = swizzled_layout(source.shape, 16, _loaded_axis(source, self._alignments))
         else:
             source, views, layout = value, [], swizzled_layout(value.shape, value.element.bits, depth_axis)
         buffer = self._stage(source, layout, builder)
@@ -241,6 +242,25 @@ def _is_usable_as_loaded(operand: Value, depth_axis: int, alignments: Alignments
     return axis == depth_axis or (source.element.bits == 16 and not strict)
 
 
+def _loaded_axis(value: Value, alignments: Alignments) -> int:
+    """The axis along which threads are likely to hold runs: that of a loaded tile that `value` is computed from."""
+    loads = (op for op in _elementwise_sources(value) if isinstance(op, TileLoad))
+    return next((row_axis(load, alignments) for load in loads), -1)
+
+
+def _elementwise_sources(value: Value) -> Iterator[Op]:
+    """The ops from whose results `value` follows element by element."""
+    seen, pending = {value}, [value]
+    while pending:
+        op = pending.pop().producer
+        if op is not None and op.pure and op.elementwise:
+            fresh = [operand for operand in op.operands if operand not in seen]
+            seen.update(fresh)
+            pending += fresh
+        elif op is not None:
+            yield op
+
+
 def _peel_views(value: Value) -> tuple[Value, list[Op]]:
     """The tile behind transpositions and changes of unit axes, and those ops in order."""
     views: list[Op] = []
@@ -259,19 +279,6 @@ def _long_sides(shape: Shape) -> list[int]:
 def _axis_after_reshape(view: Op, axis: int) -> int:
     place = len(_long_sides(view.operands[0].shape[:axis]))
     return [each for each, side in enumerate(view.result.shape) if side > 1][place]
-
-
-def _follows_product(value: Value) -> bool:
-    seen, pending = {value}, [value]
-    while pending:
-        op = pending.pop().producer
-        if isinstance(op, Dot):
-            return True
-        if op is not None and op.pure and op.elementwise:
-            fresh = [operand for operand in op.operands if operand not in seen]
-            seen.update(fresh)
-            pending += fresh
-    return False
 
 
 def _warp_grid(shape: Shape, num_warps: int, rows_first: bool) -> list[int]:

@@ -95,13 +95,14 @@ class Hazards:
     def to_separate(self, access: Op, others: Iterable[Op]) -> Pairs | None:
         pairs: Pairs = []
         for other in others:
-            mine, theirs = self._roots_of(access), self._roots_of(other)
+            mine, theirs = self.roots_of(access), self.roots_of(other)
             if mine is None or theirs is None or mine & theirs or not self._plan.may_speculate:
                 return None
             pairs += [(min(a, b), max(a, b)) for a in sorted(mine) for b in sorted(theirs)]
         return pairs
 
-    def _roots_of(self, access: Op) -> frozenset[int] | None:
+    def roots_of(self, access: Op) -> frozenset[int] | None:
+        """The parameters from which its addresses may start, if they are known."""
         start: Value = getattr(access, "pointer", None) or access.operands[0]
         if start not in self._roots:
             self._roots[start] = self._trace(start)

@@ -9,7 +9,7 @@ from tegula.backends.cuda.planning.decisions import Plan
 from tegula.backends.cuda.planning.layout_choice import LayoutGraph, teams_within
 from tegula.backends.cuda.planning.layout_rules import is_tile
 from tegula.ir import Block, Builder, Kernel, Op, Value
-from tegula.layouts import DistributedLayout
+from tegula.layouts import DistributedLayout, conversion_cost
 
 
 def assign_layouts(kernel: Kernel, plan: Plan) -> None:
@@ -19,14 +19,14 @@ def assign_layouts(kernel: Kernel, plan: Plan) -> None:
     graph.solve()
     for value, node in graph.producers.items():
         value.type = value.tile.with_layout(value.tile.layout or node.given)
-    _Assignment(graph).rebuild(kernel.body, team, [])
+    _Assignment(graph, kernel.explicit_layouts).rebuild(kernel.body, team, [])
 
 
 class _Assignment:
     """A copy of a tile goes into the block that defines it, as late as it can: out of loops, and short-lived."""
 
-    def __init__(self, graph: LayoutGraph) -> None:
-        self._graph = graph
+    def __init__(self, graph: LayoutGraph, is_explicit: bool) -> None:
+        self._graph, self._is_explicit = graph, is_explicit
         self._nodes = {node.op: node for node in graph.nodes if node.op}
         self._homes: dict[Value, Block] = {}
         self._copies: dict[tuple[Value, DistributedLayout], Value] = {}
@@ -56,7 +56,7 @@ class _Assignment:
             replacements = {}
             for value in node.inputs:
                 wanted = node.wanted(value)
-                if isinstance(op, ir.ConvertLayout) or wanted is None:
+                if wanted is None or (isinstance(op, ir.ConvertLayout) and not self._is_worth_reloading(value, wanted)):
                     wanted = value.tile.layout or wanted or blocked_layout(value.shape, team)
                 replacements[value] = self._in_layout(value, wanted)
             op.remap(replacements)
@@ -75,8 +75,18 @@ class _Assignment:
             if op is not None and value in self._graph.floating:
                 wanted = {each: rules.operand_layout(op, each, layout) for each in op.operands if each.shape}
                 twin = ir.clone_op(op, {each: self._in_layout(each, to) for each, to in wanted.items() if to})
+            elif op is not None and self._is_worth_reloading(value, layout):
+                twin = ir.clone_op(op, {})
             else:
                 twin = ir.ConvertLayout(value)
             copy = self._copies[value, layout] = Builder(home, op.location if op else None).emit(twin, layout)
             self._homes[copy] = home
         return copy
+
+    def _is_worth_reloading(self, value: Value, layout: DistributedLayout) -> bool:
+        """Whether the tile came from a buffer that still holds it, and is no mere renaming away from `layout`."""
+        load, ops = value.producer, self._homes[value].ops
+        if not isinstance(load, ir.BufferLoad) or self._is_explicit or value.tile.layout is None:
+            return False
+        is_untouched = all(op.pure or op.reads for op in ops[ops.index(load) :])
+        return is_untouched and conversion_cost(value.tile.layout, layout, value.element.bits) > 0

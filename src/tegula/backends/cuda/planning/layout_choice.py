@@ -27,9 +27,10 @@ from tegula.backends.cuda.planning.coalescing import (
     copy_layout,
     footprint_of,
     has_a_say,
+    with_runs_along,
 )
 from tegula.backends.cuda.planning.layout_rules import is_tile
-from tegula.ir import Block, Kernel, Op, Value
+from tegula.ir import Block, Kernel, Op, Shape, Value
 from tegula.layouts import DistributedLayout, conversion_cost
 from tegula.passes.alignment import Alignments
 
@@ -135,16 +136,19 @@ class LayoutGraph:
         return length if length <= _LONGEST_RECOMPUTATION else None
 
     def _find_preferences(self, alignments: Alignments) -> None:
-        alike: defaultdict[object, list[Node]] = defaultdict(list)
+        alike: defaultdict[tuple[Shape, int, Team], list[Node]] = defaultdict(list)
         for node in self.nodes:
             if node.layout is None and isinstance(node.op, PointerAccess):
                 node.footprint = footprint_of(node.op, alignments, node.frequency)
                 alike[node.footprint.shape, node.footprint.axis, node.team].append(node)
             elif node.layout is None and isinstance(node.op, ir.BufferLoad | ir.BufferStore):
                 node.preferred = best_layout([buffer_footprint(node.op.buffer)], node.team)
-        for nodes in alike.values():
+        scanned = {node.model.shape: node.op.axis for node in self.nodes if isinstance(node.op, ir.Scan)}
+        for (shape, axis, team), nodes in alike.items():
             voters = [node for node in nodes if node.op and has_a_say(node.op, alignments)] or nodes
-            layout = best_layout([node.footprint for node in voters if node.footprint], nodes[0].team)
+            layout = best_layout([node.footprint for node in voters if node.footprint], team)
+            if scanned.get(shape, axis) != axis:
+                layout = with_runs_along(layout, scanned[shape])
             for node in nodes:
                 node.preferred = layout
                 if isinstance(node.op, ir.AsyncCopy) and node.footprint:

@@ -12,10 +12,12 @@ from dataclasses import dataclass, field
 
 from tegula import ir
 from tegula.backends.cuda.planning.loops import carry, holds, inputs_of
-from tegula.backends.cuda.planning.staging import entry
+from tegula.backends.cuda.planning.staging import byte_size, entry
 from tegula.backends.cuda.planning.streams import can_hold_two
 from tegula.ir import Block, BufferType, Builder, For, Kernel, Op, Value, WarpgroupMma
 from tegula.ir.ops.buffers import View
+
+_MOST_STAGED = 96 * 1024  # Bytes. With more, a multiprocessor would have no room for a second block.
 
 
 @dataclass(eq=False)
@@ -86,7 +88,8 @@ class _Schedule:
 
     def _place(self, op: Op) -> None:
         has_products = holds(op, WarpgroupMma)
-        if has_products or (op.block_fields and holds(op, ir.MBarrierWait)):
+        is_crowding = isinstance(op, ir.Allocate) and byte_size(op.result) + self._staged_bytes() >= _MOST_STAGED
+        if has_products or is_crowding or (op.block_fields and holds(op, ir.MBarrierWait)):
             self._wait(len(self.flights))
         elif self.flights:
             self._wait_for(inputs_of(op))
@@ -100,6 +103,11 @@ class _Schedule:
         for inner in op.blocks if has_products else ():
             _schedule_block(inner)
         self.block.ops.append(op)
+
+    def _staged_bytes(self) -> int:
+        """Of the buffers that only the products in flight may be keeping."""
+        buffers = {_whole(operand) for flight in self.flights for operand in flight.operands}
+        return sum(byte_size(buffer) for buffer in buffers if isinstance(buffer.producer, ir.Allocate))
 
     def _wait_for(self, values: list[Value]) -> None:
         self._wait_until(lambda flight: flight.result in values)
@@ -117,6 +125,13 @@ class _Schedule:
         safe = self._builder.append(ir.WarpgroupWait(results + buffers, len(self.flights)))
         self._replacements.update(zip(results, safe))
         self.block.ops += [op for flight in done for release in flight.releases for op in release]
+
+
+def _whole(operand: Value) -> Value:
+    """The buffer, or the ring's slot, that an operand is a view of."""
+    while isinstance(view := operand.producer, View) and not isinstance(view, ir.BufferIndex):
+        operand = view.buffer
+    return operand
 
 
 def _before_renaming(value: Value) -> Value:
@@ -177,9 +192,7 @@ def _lingering_products(loop: For) -> list[WarpgroupMma]:
     users, inside = ir.find_users(body), set(body.ops)
 
     def outlasts(operand: Value) -> bool:
-        op = operand.producer
-        while isinstance(op, View) and not isinstance(op, ir.BufferIndex):
-            op = op.buffer.producer
+        op = _whole(operand).producer
         if isinstance(op, ir.BufferIndex) and op in inside:
             return op.buffer.shape[0] > 1 and op.buffer.producer not in inside
         return op not in inside and isinstance(operand.type, BufferType)

@@ -34,9 +34,10 @@ SHARED_MEMORY = "shared_memory"
 _REDUCTION_STAGES = 4
 _REDUCTION_ROOM = 3584  # Bytes for each warp that still let a multiprocessor hold all the warps that it can.
 _MOST_PREFETCHED = 32  # Registers of each thread.
-_MOST_UNROLLED = (
-    8  # With no more to load, the assembler unrolls a light loop, and has four iterations' loads in flight.
-)
+_MOST_UNROLLED = 8  # With no more, the assembler unrolls a light loop, and has four iterations' loads in flight.
+_SATURATING_BYTES = (
+    32 * 1024
+)  # One iteration's loads then keep memory busy, and the registers are better spent on warps.
 
 
 def stages_of(loop: Op, plan: Plan) -> int:
@@ -45,11 +46,16 @@ def stages_of(loop: Op, plan: Plan) -> int:
 
 
 def pipeline_loads(kernel: Kernel, plan: Plan) -> None:
-    _visit_loops(kernel, plan, _copy_ahead)
+    _visit_loops(kernel, plan, _copy_ahead, lambda loop: stages_of(loop, plan) > 1)
 
 
 def prefetch_loads(kernel: Kernel, plan: Plan) -> None:
-    _visit_loops(kernel, plan, _load_ahead)
+    """The launch's `num_stages=1`, which asks to spare shared memory, stops this only beside products."""
+
+    def is_allowed(loop: For) -> bool:
+        return stages_of(loop, plan) > 1 or (loop.num_stages is None and not holds(loop, PRODUCTS))
+
+    _visit_loops(kernel, plan, _load_ahead, is_allowed)
 
 
 def stage_hinted_loads(kernel: Kernel, plan: Plan) -> None:
@@ -106,13 +112,18 @@ class _Survey:
         return chosen, pairs
 
 
-def _visit_loops(kernel: Kernel, plan: Plan, change: Callable[[For, Builder, Builder, _Survey], None]) -> None:
+def _visit_loops(
+    kernel: Kernel,
+    plan: Plan,
+    change: Callable[[For, Builder, Builder, _Survey], None],
+    is_allowed: Callable[[For], bool],
+) -> None:
     """Offer each innermost loop to `change`, with builders for what goes before and after it."""
     loops = {
         loop: block
         for block in _own_blocks(kernel.body)
         for loop in block.ops
-        if isinstance(loop, For) and loop is not plan.program_loop and stages_of(loop, plan) > 1
+        if isinstance(loop, For) and loop is not plan.program_loop and is_allowed(loop)
         if count_trips(loop) not in (0, 1) and any(isinstance(op, TileLoad) for op in loop.body.ops)
         if not any(op.num_stages != 1 for op in loop.body.walk(For))
     }
@@ -260,6 +271,11 @@ class _Pipeline:
             builder.append(ir.KeepAlive(ring))
 
 
+def _is_recurrence(loop: For) -> bool:
+    """Such a loop runs in few programs, so no others hide its waits for memory."""
+    return any(value.shape and value.element.is_float for value in loop.carried)
+
+
 def _load_ahead(loop: For, before: Builder, after: Builder, survey: _Survey) -> None:
     threads, room = survey.plan.num_warps * WARP_SIZE, _MOST_PREFETCHED
     has_products = holds(loop, PRODUCTS)
@@ -273,9 +289,13 @@ def _load_ahead(loop: For, before: Builder, after: Builder, survey: _Survey) -> 
             if registers <= room:
                 loads.append(op)
                 room -= registers
-    if only_accumulates(loop) and _MOST_PREFETCHED - room <= _MOST_UNROLLED and loop.num_stages is None:
+    is_unrolled = only_accumulates(loop) and _MOST_PREFETCHED - room <= _MOST_UNROLLED
+    is_saturating = not has_products and sum(byte_size(load.result) for load in loads) >= _SATURATING_BYTES
+    if (is_unrolled or is_saturating) and loop.num_stages is None:
         return
-    loads, pairs = survey.choose(loop, loads, may_speculate=has_products or loop.num_stages is not None)
+    loads, pairs = survey.choose(
+        loop, loads, may_speculate=has_products or loop.num_stages is not None or _is_recurrence(loop)
+    )
     if not loads:
         return
     survey.plan.require_apart(pairs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ class Transfer:
     streams: list[Stream]
     span: range  # Of positions in the whole kernel, from the first load to the last use.
     stages: int  # What its loop asks for; 1 outside loops.
+    repeats: int | None = None  # How often a program runs it, if that is known.
 
     @property
     def nbytes(self) -> int:
@@ -56,6 +58,11 @@ class Ring:
     @property
     def stages(self) -> int:
         return max(transfer.stages for transfer in self.transfers)
+
+    @property
+    def fillings(self) -> float:
+        """In one program."""
+        return sum(transfer.repeats or math.inf for transfer in self.transfers)
 
     def accepts(self, new: Transfer) -> bool:
         return all(
@@ -132,6 +139,7 @@ def size_rings(kernel: Kernel, plan: Plan, rings: list[Ring], may_persist: bool)
     def fits(depth: int, cap: bool) -> bool:
         for ring in rings:
             ring.slots = 1 if ring.stages == 1 else min(ring.stages, depth) if cap else max(ring.stages, depth)
+            ring.slots = ring.slots if may_persist else int(min(ring.slots, ring.fillings))
         # A store that comes last takes the slots that are by then idle.
         held = sum(ring.slots * ring.transfers[0].nbytes for ring in rings)
         return fixed + held + (min(stored, _STORE_ROOM) if repeats_stores or may_persist else 0) <= plan.shared_bytes

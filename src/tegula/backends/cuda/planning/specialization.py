@@ -29,6 +29,7 @@ from tegula.backends.cuda.planning.streams import (
 from tegula.ir import Block, Builder, DescriptorLoad, Kernel, Op, Value
 from tegula.passes.alignment import Alignments
 from tegula.passes.cleanup import remove_dead_ops
+from tegula.passes.cleanup.control_flow import count_trips
 
 _LARGEST_PRODUCER_TILE = 256
 _MOST_WARPS = 16
@@ -110,7 +111,7 @@ def _find_transfers(kernel: Kernel, plan: Plan) -> list[Transfer]:
     position = {op: at for at, op in enumerate(order)}
     transfers = []
 
-    def visit(block: Block, stages: int) -> None:
+    def visit(block: Block, stages: int, repeats: int | None) -> None:
         together: defaultdict[object, list[Stream]] = defaultdict(list)
         loads = [op for op in block.ops if isinstance(op, DescriptorLoad)]
         for stream in find_streams(block, loads, alignments) if loads else ():
@@ -120,12 +121,16 @@ def _find_transfers(kernel: Kernel, plan: Plan) -> list[Transfer]:
             last = block.ops[streams[0].last]
             span = range(position[streams[0].load], max(position[op] for op in Block(ops=[last]).walk()) + 1)
             is_long_lived = holds(last, (ir.For, ir.While))
-            transfers.append(Transfer(block, streams, span, 1 if is_long_lived else stages))
+            transfers.append(Transfer(block, streams, span, 1 if is_long_lived else stages, repeats))
         for op in block.ops:
             for inner in op.blocks:
-                visit(inner, stages_of(op, plan) if isinstance(op, ir.For | ir.While) else stages)
+                if isinstance(op, ir.For | ir.While):
+                    trips = count_trips(op) if isinstance(op, ir.For) else None
+                    visit(inner, stages_of(op, plan), repeats and trips and repeats * trips)
+                else:
+                    visit(inner, stages, repeats)
 
-    visit(kernel.body, 1)
+    visit(kernel.body, 1, 1)
     return transfers
 
 
