@@ -125,8 +125,9 @@ def test_products_with_different_layouts_meet(target):
         m, k = tl.arange(0, 64), tl.arange(0, 32)
         left, right = tl.load(a + m[:, None] * 32 + k[None, :]), tl.load(b + k[:, None] * 32 + k[None, :])
         first, second = (tl.dot(left, each, input_precision="ieee") for each in (right, right.T))
-        tl.store(out + m[:, None] * 32 + k[None, :], first * second)
+        first, second = tl.split(tl.join(first * second, first if tl.program_id(0) > 0 else second))
+        tl.store(out + m[:, None] * 32 + k[None, :], first + second)
 
     a, b, out = whole(64, 32, dtype=np.float32), whole(32, 32, dtype=np.float32), blank(64, 32, dtype=np.float32)
     target.launch(kernel[(1,)], a, b, out)
-    np.testing.assert_array_equal(out, (a @ b) * (a @ b.T))
+    np.testing.assert_array_equal(out, (a @ b + 1) * (a @ b.T))

@@ -13,10 +13,10 @@ def _types(values: Sequence[Value]) -> list[Type]:
 
 
 def _agree(*groups: Sequence[Value]) -> bool:
-    """Whether the groups have the same types, apart from layouts that are not chosen yet."""
+    """Whether the groups have the same types. Layouts may differ until those of the last, the results, are chosen."""
     return len({len(group) for group in groups}) == 1 and all(
         len({(type(value.type), value.element, value.shape) for value in column}) == 1
-        and len({value.type.layout for value in column} - {None}) <= 1
+        and (column[-1].type.layout is None or len({value.type.layout for value in column} - {None}) == 1)
         for column in zip(*groups)
     )
 

@@ -96,7 +96,8 @@ class Join(Op):
         return [self.left.tile.with_shape((*self.left.shape, 2))]
 
     def verify(self) -> None:
-        require(self.left.shape and self.left.type == self.right.type, "the operands are not tiles of one type")
+        left, right = (each.type if self.result.tile.layout else each.tile.with_layout(None) for each in self.operands)
+        require(self.left.shape and left == right, "the operands are not tiles of one type")
 
 
 @op("split", pure=True)
