@@ -23,7 +23,7 @@ from tegula.backends.native.text import NULL, Function, Module, Operand, constan
 from tegula.runtime.fast_launch.recipes import RecipeWriter, UnusualError
 from tegula.runtime.fast_launch.steps import MOST_SLOTS, Kind
 
-_REMEMBERED_MAPS = 256
+_REMEMBERED_MAPS = 2048  # A deep model calls one kernel with hundreds of weights.
 _REFUSED = constant("i32", -1)
 
 
@@ -154,12 +154,9 @@ def end_on_gpu(
     current_stream = sys.modules["torch"]._C._cuda_getCurrentRawStream
     writer.fill(Kind.INTEGER, writer.produce(Kind.CALL, first=current_stream, second=(device,)))
     writer.fill(Kind.BUFFER, maps)
-    positions = [position for pair in entry.disjoint for position in pair]
-    spans = {}
-    for position in dict.fromkeys(positions):
-        storage = writer.method(writer.arrays[position], "untyped_storage")
-        spans[position] = writer.method(storage, "data_ptr"), writer.method(storage, "nbytes")
-    for register in (register for position in positions for register in spans[position]):
+    sources = [writer.arrays[position] for pair in entry.disjoint for position in pair]
+    spans = {source: writer.span(source) for source in dict.fromkeys(sources)}
+    for register in (register for source in sources for register in spans[source]):
         writer.fill(Kind.INTEGER, register)
 
     state = GpuLaunch(

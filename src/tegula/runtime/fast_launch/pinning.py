@@ -1,6 +1,7 @@
 """Launchers for one call that is repeated with nothing changed but the addresses of its tensors.
 
-The caller vouches for the numbers, the constants and the tensors' types and devices, so the recipe tests none of them.
+The caller vouches for the numbers, the constants and the tensors' forms and devices, so the recipe tests none of them,
+and for the kernel's keeping within those tensors.
 """
 
 from __future__ import annotations
@@ -36,6 +37,11 @@ class _PinningWriter(RecipeWriter):
         for parameter, pattern, value in zip(parameters, patterns, values, strict=True):
             if not parameter.is_constexpr:
                 self._argument(pattern, value, specialize("", [parameter], [value], self._launch)[0], parameter)
+
+    def span(self, source: int) -> tuple[int, int]:
+        tensor = self._args[source - 1]
+        last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()) if size)
+        return self.method(source, "data_ptr"), self.produce(Kind.CONSTANT, first=(last + 1) * tensor.itemsize)
 
     def _items(self, source: Any, value: Sequence[Any]) -> list[Any]:
         return list(source)

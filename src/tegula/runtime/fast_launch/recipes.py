@@ -70,6 +70,11 @@ class RecipeWriter:
     def method(self, source: int, name: str) -> int:
         return self.produce(Kind.METHOD, source, first=sys.intern(name))
 
+    def span(self, source: int) -> tuple[int, int]:
+        """The registers of the start and the size of the memory that a kernel may reach from a tensor."""
+        storage = self.method(source, "untyped_storage")
+        return self.method(storage, "data_ptr"), self.method(storage, "nbytes")
+
     def _items(self, source: int, value: Sequence[Any]) -> list[int]:
         self.step(Kind.HAS_TYPE, source, first=type(value))
         self.step(Kind.HAS_LENGTH, source, number=len(value))
