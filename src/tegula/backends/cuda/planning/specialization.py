@@ -23,6 +23,7 @@ from tegula.backends.cuda.planning.streams import (
     advance,
     find_streams,
     first_write,
+    hand_back,
     slot_and_phase,
     start_bulk_loads,
 )
@@ -204,7 +205,7 @@ def _rewrite_consumer(body: Block, rings: Sequence[Ring]) -> None:
         if any(each.first_read is not None for each in transfer.streams):
             # An arrival can overtake the plain reads before it, and the next copy would then overwrite their data.
             edit.after(stream.last).append(ir.ProxyFence())
-        edit.after(stream.last).append(ir.MBarrierArrive(empty))
+        hand_back(edit.after(stream.last), empty)
     for ring, transfer in transfers:
         for stream, buffer in zip(transfer.streams, ring.buffers):
             edits[transfer.block].read_from(stream, buffer, indices[transfer])
