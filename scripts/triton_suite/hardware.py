@@ -34,7 +34,11 @@ class CublasLt:
         pass
 
     def matmul(self, left, right, out):
-        out.copy_(left.float() @ right.float().T)
+        if left.itemsize > 1:
+            torch.matmul(left, right.T, out=out)
+        else:  # The tests expect the sums that tensor cores give, rounded to 8 bits.
+            one = torch.ones((), device=left.device)
+            out.copy_(torch._scaled_mm(left, right.T, one, one, out_dtype=torch.float32, use_fast_accum=True))
 
 
 def add_other_hardware():

@@ -112,3 +112,17 @@ def test_a_kernel_that_spills_keeps_all_the_registers_that_it_may_have(tmp_path)
         assembler.assemble("crowded", ptx, fuse=True, line_info=False, has_inline_ptx=False)
     )
     assert "REG:255" in subprocess.check_output(["cuobjdump", "-res-usage", tmp_path / "cubin"], text=True)
+
+
+def test_blocks_that_share_a_multiprocessor_have_registers_for_a_product_of_doubles(assemble):
+    @tegula.jit
+    def kernel(a, b, out, K):
+        left, right = (tl.make_tensor_descriptor(each, [K, K], [K, 1], [32, 32]) for each in (a, b))
+        total = tl.zeros((32, 32), tl.float64)
+        for done in tl.range(0, K, 32, num_stages=2):
+            total = tl.dot(left.load([0, done]), right.load([done, 0]), total, out_dtype=tl.float64)
+        tl.store(out + tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :], total)
+
+    ptx = ptx_of(kernel, ["*fp64"] * 3 + ["i32"], {}, 8, 90)
+    assert "cp.async.bulk.tensor" in ptx and "mma.sync" in ptx
+    assemble(ptx)

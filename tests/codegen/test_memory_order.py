@@ -45,3 +45,16 @@ def test_a_streaming_loop_has_no_barrier(target):
     np.testing.assert_array_equal(out, 2 * x)
     assert "bar.sync" not in ptx
     assert "st.global.v4.b32" in ptx
+
+
+@pytest.mark.parametrize(("sem", "before", "after"), [("relaxed", 0, 0), ("release", 1, 0), ("acq_rel", 1, 1)])
+def test_a_tile_of_atomics_shares_its_fences(target, sem, before, after):
+    @tegula.jit
+    def kernel(total, SEM: tl.constexpr):
+        at = tl.arange(0, 1024)
+        tl.atomic_add(total + at, at, sem=SEM)
+
+    total = np.zeros(1024, np.int32)
+    parts = target.launch(kernel[(3,)], total, sem).asm["ptx"].split(".relaxed.gpu.global.add")
+    np.testing.assert_array_equal(total, 3 * np.arange(1024))
+    assert [part.count("fence.acq_rel.gpu") for part in parts] == [before, *[0] * 7, after]

@@ -42,6 +42,8 @@ def _call(overload, keywords):
 def other_forms(name, args, kwargs, is_thorough):
     if name not in OPERATORS or "topk" in name:  # Its ties are free.
         return
+    if "cudnn_attention_backward" in name:  # It has one form, and no `float64` kernel to measure rounding against.
+        return
     operator = OPERATORS[name]
     given = {**dict(zip((each.name for each in operator.parameters), args)), **kwargs}
     results = outcome(functools.partial(_call, operator.overload), (copies(given),))

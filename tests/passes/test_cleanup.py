@@ -83,11 +83,32 @@ def test_loops_of_no_or_one_trip_go(trips, loops, stores):
     @tegula.jit
     def kernel(x, n, TRIPS: tl.constexpr):
         for i in range(3, 3 + 5 * TRIPS, 5):
-            if i >= 3:
+            if i <= 3:
                 tl.store(x + i, 1.0)
 
     found = census(cleaned(kernel, TRIPS=trips).walk())
     assert (found["for"], found["if"], found["store"]) == (loops, loops, stores)
+
+
+@pytest.mark.parametrize(("start", "stop", "masks"), [(0, 64, 0), (8, 64, 0), (0, 60, 1), (4, 64, 1), (-8, 64, 1)])
+def test_a_loop_over_whole_tiles_needs_no_mask(start, stop, masks):
+    @tegula.jit
+    def kernel(x, n, START: tl.constexpr, STOP: tl.constexpr):
+        for first in range(START, STOP, 8):
+            at = first + tl.arange(0, 8)
+            tl.store(x + at, 1.0, (at >= 0) & (at < STOP))
+
+    assert census(cleaned(kernel, START=start, STOP=stop).walk())["compare"] == masks
+
+
+def test_a_range_that_may_wrap_decides_nothing():
+    @tegula.jit
+    def kernel(x, n):
+        at = tl.arange(0, 8)
+        tl.store(x + at, 1.0, at * 2**29 >= 0)
+        tl.store(x + at, 2.0, (at + 125).to(tl.int8) > 0)
+
+    assert census(cleaned(kernel).walk())["compare"] == 2
 
 
 def test_a_loop_of_one_trip_from_anywhere_goes():

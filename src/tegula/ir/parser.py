@@ -22,6 +22,7 @@ _TOKEN = re.compile(r'//[^\n]*|("(?:[^"\\\n]|\\.)*"?|[%#]\w+|-?\d[\d.]*(?:e[+-]?
 _WORDS = {"None": None, "True": True, "False": False, **{word: float(word) for word in ("inf", "-inf", "nan")}}
 _TYPE_CLASSES = {keyword.strip(): cls for cls, keyword in TYPE_KEYWORDS.items() if keyword}
 _END = ""
+_MOST_OPEN_SEQUENCES = 32
 RECORDS: dict[str, Any] = {cls.__name__: cls for cls in (Parameter, DistributedLayout, SharedLayout)}
 
 
@@ -48,7 +49,7 @@ def parse_kernel(text: str) -> Kernel:
 class _Parser:
     def __init__(self, text: str) -> None:
         self.tokens = [_END, *reversed([token for token in _TOKEN.findall(text) if token])]
-        self.line = 1
+        self.line, self.open_sequences = 1, 0
         self.named: dict[str, Any] = {}  # Values and layouts.
 
     def kernel(self) -> Kernel:
@@ -135,9 +136,9 @@ class _Parser:
             case "{":
                 return self.block()
             case "[":
-                return self.items(self.literal, "]")
+                return self.sequence("]")
             case "(":
-                return tuple(self.items(self.literal, ")"))
+                return tuple(self.sequence(")"))
             case "<":
                 (only,) = self.items(self.type, ">")
                 return only
@@ -155,6 +156,14 @@ class _Parser:
             check_layout(record)
         self.take()
         return record
+
+    def sequence(self, closer: str) -> list[Any]:
+        self.open_sequences += 1
+        if self.open_sequences > _MOST_OPEN_SEQUENCES:
+            raise RecursionError
+        found = self.items(self.literal, closer)
+        self.open_sequences -= 1
+        return found
 
     def element(self) -> Element:
         if self.accept("*"):

@@ -19,6 +19,7 @@ from tegula.ops.dtypes import FLOATS, NUMBERS, TILE_TYPES, computing_type, fits
 from tegula.ops.elements import map_elements
 from tegula.ops.geometry import packed_strides
 from tegula.ops.library.factories import default_type, like
+from tegula.ops.library.formats import empty_in_format_of
 from tegula.ops.library.movement import clone, converted, full
 from tegula.ops.library.reductions import total
 from tegula.ops.library.scans import cumsum
@@ -156,7 +157,8 @@ _kept_share = pointwise(lambda g, kept, scale: g * kept * scale, promoted=(0,), 
 
 @implements("native_dropout_backward")
 def dropout_backward(gradient: Tensor, kept: Tensor, scale: float) -> Tensor:
-    return _kept_share(gradient, kept, scale, out=empty(gradient.shape, gradient.dtype) if is_cuda() else None)
+    out = empty_in_format_of([gradient], gradient.shape, gradient.dtype) if is_cuda() else None
+    return _kept_share(gradient, kept, scale, out=out)
 
 
 def _bits(key: Tile, index: Tile, dtype: Any) -> Tile:

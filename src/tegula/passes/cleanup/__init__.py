@@ -6,12 +6,14 @@ from tegula.passes.cleanup.control_flow import simplify_control_flow
 from tegula.passes.cleanup.dead_ops import remove_dead_ops
 from tegula.passes.cleanup.folding import fold_constants
 from tegula.passes.cleanup.hoisting import hoist_invariants
+from tegula.passes.cleanup.ranges import decide_comparisons
 from tegula.passes.cleanup.sharing import share_equal_ops
 from tegula.passes.pipeline import Pass
 
 __all__ = [
     "CLEANUP_PASSES",
     "accumulate_in_dots",
+    "decide_comparisons",
     "fold_constants",
     "hoist_invariants",
     "remove_dead_ops",
@@ -22,6 +24,7 @@ __all__ = [
 
 CLEANUP_PASSES: tuple[Pass, ...] = (
     fold_constants,
+    decide_comparisons,
     simplify_control_flow,  # After folding, which finds constant conditions and bounds.
     sink_broadcasts,
     remove_dead_ops,  # Sinking leaves many behind, and the passes below should not pay for them.

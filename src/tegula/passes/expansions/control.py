@@ -1,4 +1,4 @@
-"""Branches and loops for elementwise expansions. The whole tile takes them together."""
+"""Branches and loops for elementwise expansions. Many lanes take them together."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from tegula.ir import BinaryKind, Block, Builder, For, If, Reduce, Reshape, Tile
 from tegula.passes.expansions.lanes import Lane, Tracer, where
 
 Step = Callable[..., Sequence[Lane]]
+IN_GROUPS = "in groups"
+"""The hint on a maximum that steers only work on its own tile, lane by lane. A warp may take it of its own lanes."""
 
 
 def simple_reduction(kind: BinaryKind, source: Value, axis: int) -> Reduce:
@@ -16,16 +18,20 @@ def simple_reduction(kind: BinaryKind, source: Value, axis: int) -> Reduce:
     return Reduce([source], axis, combine)
 
 
-def largest(builder: Builder, tile: Value) -> Value:
-    """The greatest element of a tile, as a scalar."""
+def _largest(builder: Builder, tile: Value, *hints: str) -> Value:
+    """The greatest element of an `i32` tile, as a scalar."""
     if len(tile.shape) > 1:
         flat, layout = (tile.type.count,), tile.tile.layout
         tile = builder.emit(Reshape(tile, flat), layout and layout.reshaped(flat))
-    return builder.emit(simple_reduction("max", tile, 0)) if tile.shape else tile
+    if not tile.shape:
+        return tile
+    reduction = simple_reduction("max", tile, 0)
+    reduction.hints = hints
+    return builder.emit(reduction)
 
 
-def any_lane(builder: Builder, condition: Value) -> Value:
-    return builder.compare("ne", largest(builder, builder.cast(condition, i32)), 0)
+def any_lane(builder: Builder, condition: Value, *hints: str) -> Value:
+    return builder.compare("ne", _largest(builder, builder.cast(condition, i32), *hints), 0)
 
 
 def _inner(outer: Tracer) -> Tracer:
@@ -39,7 +45,7 @@ def rarely(condition: Lane, slow: Step, arguments: Sequence[Lane], usual: Sequen
     if not outer.like.shape:  # A scalar may be in the combiner of a reduction, which cannot branch.
         return [where(condition, one, other) for one, other in zip(slow(*arguments), usual)]
     values = [lane.value for lane in arguments]
-    branch = If(any_lane(builder, condition.value), Block(), Block(yields=[lane.value for lane in usual]))
+    branch = If(any_lane(builder, condition.value, IN_GROUPS), Block(), Block(yields=[lane.value for lane in usual]))
     with builder.inside(branch.then):
         inner = _inner(outer)
         results = slow(*(Lane(inner, value) for value in values))
@@ -52,7 +58,9 @@ def repeat(count: Lane, state: Sequence[Lane], step: Step, *fixed: Lane) -> list
     outer, builder = count.tracer, count.tracer.builder
     initial, fixed_values = [lane.value for lane in state], [lane.value for lane in (count, *fixed)]
     body = Block.taking([TileType(i32), *(value.type for value in initial)])
-    loop = For(builder.constant(0, i32), largest(builder, count.value), builder.constant(1, i32), initial, body)
+    loop = For(
+        builder.constant(0, i32), _largest(builder, count.value, IN_GROUPS), builder.constant(1, i32), initial, body
+    )
     with builder.inside(body):
         inner = _inner(outer)
         before = [Lane(inner, value) for value in loop.carried]

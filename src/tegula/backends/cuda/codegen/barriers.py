@@ -94,8 +94,8 @@ class _Inserter:
                 state.writes |= state.unfenced  # Another thread may go on only after a barrier that follows the fence.
                 state.unfenced.clear()
                 state.reads_tma_buffer = False
-            elif isinstance(event, Release):
-                self._release(event, state)
+            elif isinstance(event, Release) and state.reads_tma_buffer:
+                event.slot.text, state.reads_tma_buffer = PROXY_FENCE, False
             elif isinstance(event, Synchronization):
                 state.synchronize(self.barrier)
             elif isinstance(event, Branch):
@@ -111,15 +111,6 @@ class _Inserter:
                 ]
                 state = _State(unfenced={use for end in ends for use in end.unfenced})
         return state
-
-    def _release(self, release: Release, state: _State) -> None:
-        """A warp barrier orders writes too, but compute-sanitizer does not follow it to another lane's arrival."""
-        slot, has_written = release.slot, any(isinstance(use, SharedUse) for use in state.writes)
-        fences = state.reads_tma_buffer or PROXY_FENCE in slot.text
-        meets = (release.may_publish and has_written) or self.barrier in slot.text
-        slot.text, state.reads_tma_buffer = ";\n\t".join([PROXY_FENCE] * fences + [self.barrier] * meets), False
-        if meets:
-            state.synchronize(self.barrier)
 
     def _record(self, use: Use, state: _State) -> None:
         (state.writes if use.writes else state.reads).add(use)

@@ -18,6 +18,7 @@ from tegula.backends.cuda.codegen.numbers import type_name
 from tegula.backends.cuda.codegen.packing import register_bits
 from tegula.layouts import Columns, gf2
 from tegula.layouts.linear import WARP_SIZE, axis_mask
+from tegula.passes.expansions.control import IN_GROUPS
 
 Item = tuple[Operand, ...]
 
@@ -115,6 +116,13 @@ def _reduce_warp(folding: _Folding, items: list[Item], columns: Columns) -> tupl
 @lowers(ir.Reduce)
 def _reduce(emitter: Emitter, op: ir.Reduce) -> None:
     folding = _Folding(emitter, op)
+    if IN_GROUPS in op.hints:
+        own: list[Item] = [*zip(emitter.tiles[op.sources[0]].registers)]
+        (greatest,) = reduce(folding.combine, own)
+        emitter.define(
+            op.result, [emitter.code.compute("redux.sync.max.s32", 32, emitter.code.in_register(greatest, 32), -1)]
+        )
+        return
     items, columns = _reduce_warp(folding, *folding.start())
     if pieces := sorted(column for column in columns.thread if column & folding.axis):
         few = len(items) << len(pieces) <= _MOST_PARTIALS or len(pieces) <= 2

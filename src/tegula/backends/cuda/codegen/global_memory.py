@@ -161,11 +161,15 @@ def _atomic(emitter: Emitter, op: ir.Atomic | ir.AtomicCas) -> None:
     transfer = Transfer(bits, len(groups[0]))
     operation, is_used = _atomic_operation(emitter, op, transfer), bool(emitter.users[op.result])
     commutes = not is_used and not operation.startswith(("cas", "exch"))
-    only_reduces = commutes and op.ordering in ("relaxed", "release")
-    opcode = f"{'red' if only_reduces else 'atom'}.{op.ordering}.{_scope(emitter, op)}.{_space(op.pointer)}.{operation}"
+    only_reduces, scope = commutes and op.ordering in ("relaxed", "release"), _scope(emitter, op)
+    # Each ordered instruction has fences of its own, so several share one before them all and one after.
+    shares_fences = len(groups) > 1 and _space(op.pointer) == "global"
+    ordering, fence = ("relaxed", f"fence.acq_rel.{scope}") if shares_fences else (op.ordering, "")
+    opcode = f"{'red' if only_reduces else 'atom'}.{ordering}.{scope}.{_space(op.pointer)}.{operation}"
     record_use(
         emitter, op.pointer, columns, writes=True, orders=op.ordering != "relaxed", kin=operation if commutes else None
     )
+    code.effect(fence, op.ordering in ("release", "acq_rel"))
     elements: list[Operand] = [0] * len(pointers)
     for group in groups:
         sources = ", ".join(vector(transfer.sources(code, [each[at] for at in group])) for each in operands)
@@ -177,6 +181,7 @@ def _atomic(emitter: Emitter, op: ir.Atomic | ir.AtomicCas) -> None:
         code.effect(f"{opcode} {vector(words)}, {place}, {sources}", guard)
         for register, element in zip(group, transfer.elements(code, words)):
             elements[register] = element
+    code.effect(fence, op.ordering in ("acquire", "acq_rel"))
     if is_used:
         emitter.define(op.result, share(emitter, Tile(columns, elements, bits)).registers, columns)
 

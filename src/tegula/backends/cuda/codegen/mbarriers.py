@@ -14,8 +14,6 @@ from tegula.backends.cuda.codegen.emitter import Emitter, lowers
 from tegula.backends.cuda.codegen.trace import Release, SharedUse, Synchronization
 from tegula.ir import Value
 
-HANDS_BACK = "hands back"
-"""The hint on an arrival that only says that a slot has been read."""
 _LARGEST_COUNT = (1 << 20) - 1
 
 
@@ -99,7 +97,7 @@ def _arrive(emitter: Emitter, op: ir.MBarrierArrive) -> None:
     code, place, space = emitter.code, _place(emitter, op.barrier), "shared"
     count, num_warps = op.count * _factor(emitter, op.barrier), emitter.partition.num_warps
     if _factor(emitter, op.barrier) >= num_warps:
-        emitter.trace.append(Release(emitter.slot(), HANDS_BACK not in op.hints))
+        emitter.trace.append(Release(emitter.slot()))
         code.effect("bar.warp.sync -1")
         count, guard = count // num_warps, _where(emitter, emitter.first_lane, op.predicate)
     else:

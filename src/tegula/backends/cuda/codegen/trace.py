@@ -89,10 +89,9 @@ class Synchronization:
 
 @dataclass(eq=False)
 class Release:
-    """A step that may let TMA refill a buffer, with no barrier of its own. What it needs first goes in `slot`."""
+    """A step that lets TMA refill a buffer, with no barrier of the block before it. A proxy fence goes in `slot`."""
 
     slot: Line
-    may_publish: bool = False  # Whether others may read what the partition has written, once it has arrived.
 
 
 @dataclass(eq=False)

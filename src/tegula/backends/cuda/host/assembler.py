@@ -82,7 +82,7 @@ def assemble(name: str, ptx: bytes, *, fuse: bool, line_info: bool, has_inline_p
 
 
 def _gave_up(report: str) -> bool:
-    """Unless it is told how many blocks to fit, ptxas answers a kernel that spills much with 32 registers for it."""
+    """Unless it is told how many blocks to fit, ptxas may try a kernel that spills much with 32 registers."""
     figures = re.search(r"(\d+) bytes spill stores.*Used (\d+) registers", report, re.DOTALL)
     return figures is not None and int(figures[1]) > _HEAVY_SPILLS and int(figures[2]) < _FEW_REGISTERS
 
@@ -93,6 +93,8 @@ def refusal(name: str, log: str, ptx: bytes, has_inline_ptx: bool) -> TritonErro
         return OutOfResources(int(registers[2]), int(registers[1]), "registers")
     if registers := re.search(r"allocation failed with register count of '(\d+)'", log):
         return OutOfResources(int(registers[1]) + 1, int(registers[1]), "registers")
+    if "specified register target constraints" in log and (limit := re.search(rb"\.maxnreg (\d+)", ptx)):
+        return OutOfResources(int(limit[1]) + 1, int(limit[1]), "registers")
     if sizes := re.search(r"too much parameter space \((0x\w+) bytes, (0x\w+) max", log):
         return OutOfResources(int(sizes[1], 16), int(sizes[2], 16), "bytes of parameters")
     lines = ptx.decode(errors="replace").splitlines()

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from tegula import ir
-from tegula.backends.cuda.planning.decisions import Plan
+from tegula.backends.cuda.planning.decisions import REGISTERS_PER_MULTIPROCESSOR, Plan
 from tegula.backends.cuda.planning.loops import PRODUCTS, inputs_of
 from tegula.backends.cuda.planning.staging import byte_size
 from tegula.ir import Block, Op, TileType, Value
 from tegula.layouts.conversion import ROOM_PER_WARP
 from tegula.layouts.linear import WARP_SIZE
 
+MOST_REGISTERS = 255
 _SCALAR_REGISTERS = 32
 SMALL_BUFFERS = 1024
 """Bytes set aside for barriers, alignment and the scratch space of reductions."""
@@ -42,6 +43,11 @@ def registers_needed(block: Block, num_warps: int, in_shared: Collection[Value] 
         return most
 
     return fullest(block, set()) // (4 * WARP_SIZE * num_warps) + _SCALAR_REGISTERS
+
+
+def most_registers(threads: int) -> int:
+    """For each thread of a block that has a multiprocessor to itself."""
+    return min(REGISTERS_PER_MULTIPROCESSOR // threads, MOST_REGISTERS)
 
 
 def allocated_bytes(block: Block, replaced: Collection[Op | None] = ()) -> int:

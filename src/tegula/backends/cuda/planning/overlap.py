@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from tegula import ir
 from tegula.backends.cuda.planning.loops import carry, holds, inputs_of
 from tegula.backends.cuda.planning.staging import byte_size, entry
-from tegula.backends.cuda.planning.streams import can_hold_two, hand_back
+from tegula.backends.cuda.planning.streams import can_hold_two
 from tegula.ir import Block, BufferType, Builder, For, Kernel, Op, Value, WarpgroupMma
 from tegula.ir.ops.buffers import View
 
@@ -170,7 +170,7 @@ def _release(barriers: Value, index: Value, model: ir.MBarrierArrive) -> list[Op
     """Hand back slot `index`, which is negative before the first iteration."""
     builder = Builder(Block(), model.location)
     exists = builder.compare("ge", index, 0)
-    hand_back(builder, entry(builder, barriers, builder.binary("max", index, 0)), exists)
+    builder.append(ir.MBarrierArrive(entry(builder, barriers, builder.binary("max", index, 0)), predicate=exists))
     return builder.block.ops
 
 

@@ -50,10 +50,12 @@ def pipeline_loads(kernel: Kernel, plan: Plan) -> None:
 
 
 def prefetch_loads(kernel: Kernel, plan: Plan) -> None:
-    """The launch's `num_stages=1`, which asks to spare shared memory, stops this only beside products."""
+    """A launch's `num_stages=1`, which asks to spare shared memory, does not stop this in a plain recurrence."""
 
     def is_allowed(loop: For) -> bool:
-        return stages_of(loop, plan) > 1 or (loop.num_stages is None and not holds(loop, PRODUCTS))
+        return stages_of(loop, plan) > 1 or (
+            loop.num_stages is None and _is_recurrence(loop) and not holds(loop, PRODUCTS)
+        )
 
     _visit_loops(kernel, plan, _load_ahead, is_allowed)
 
@@ -272,8 +274,8 @@ class _Pipeline:
 
 
 def _is_recurrence(loop: For) -> bool:
-    """Such a loop runs in few programs, so no others hide its waits for memory."""
-    return any(value.shape and value.element.is_float for value in loop.carried)
+    """Whether it carries a state and stores at each step. Few programs run such a loop, so little hides its waits."""
+    return holds(loop, ir.Store) and any(value.shape and value.element.is_float for value in loop.carried)
 
 
 def _load_ahead(loop: For, before: Builder, after: Builder, survey: _Survey) -> None:
@@ -291,7 +293,8 @@ def _load_ahead(loop: For, before: Builder, after: Builder, survey: _Survey) -> 
                 room -= registers
     is_unrolled = only_accumulates(loop) and _MOST_PREFETCHED - room <= _MOST_UNROLLED
     is_saturating = not has_products and sum(byte_size(load.result) for load in loads) >= _SATURATING_BYTES
-    if (is_unrolled or is_saturating) and loop.num_stages is None:
+    is_crowded = occupancy.registers_needed(loop.body, survey.plan.num_warps) > occupancy.most_registers(threads)
+    if (is_unrolled or is_saturating or (is_crowded and not has_products)) and loop.num_stages is None:
         return
     loads, pairs = survey.choose(
         loop, loads, may_speculate=has_products or loop.num_stages is not None or _is_recurrence(loop)

@@ -17,12 +17,14 @@ from tegula.ir import Block, Kernel, Value
 from tegula.layouts.linear import WARP_SIZE
 
 _MOST_BLOCKS = 4
-_MOST_REGISTERS = 255
 _ENOUGH_REGISTERS = 232  # A kernel that needs more would spill without a producer too.
-_DEEPEST = 4  # Spare memory deepens a ring up to this.
+_DEEP, _DEEPEST = 4, 8  # Spare memory deepens rings to the first, and on to the second while they are small.
+_ENOUGH_IN_FLIGHT = 128 * 1024  # Bytes for a multiprocessor.
+_SATURATING_WARPS = 8
 _SATURATING_TILE = 128 * 128
 _ADDRESS_REGISTERS = 24  # What arithmetic between products takes beyond the estimate.
 _BESIDE_A_PRODUCT = 30  # Registers that the assembler wants for a `wgmma`, beyond its accumulator's.
+_FOR_DOUBLES = 64  # What it wants for an `mma.sync` in `float64`.
 _STORE_ROOM = 32 * 1024
 PRODUCER_REGISTERS = 24
 
@@ -93,7 +95,10 @@ def share_registers(num_warps: int, blocks: int, needed: int, at_entry: int) -> 
 
     def for_each(warps: int) -> int:
         on_one_scheduler = -(-warps * blocks // WARPGROUP)
-        return min(REGISTERS_PER_MULTIPROCESSOR // WARPGROUP // WARP_SIZE // on_one_scheduler // 8 * 8, _MOST_REGISTERS)
+        return min(
+            REGISTERS_PER_MULTIPROCESSOR // WARPGROUP // WARP_SIZE // on_one_scheduler // 8 * 8,
+            occupancy.MOST_REGISTERS,
+        )
 
     plain = for_each(num_warps + 1)
     if plain >= needed + 32 or num_warps % WARPGROUP:
@@ -103,8 +108,10 @@ def share_registers(num_warps: int, blocks: int, needed: int, at_entry: int) -> 
     return Registers(entry, traded) if traded > plain and entry >= at_entry else Registers(plain, plain)
 
 
-def _registers_at_entry(product: ir.WarpgroupMma, plan: Plan) -> int:
+def _registers_at_entry(product: ir.Op, plan: Plan) -> int:
     """The assembler fits each single instruction into what a thread starts with, whatever it trades for later."""
+    if isinstance(product, ir.Dot):
+        return _FOR_DOUBLES if product.result.element is ir.f64 else 0
     (rows, columns), size = product.result.shape, product.result.element.size
     width = min(columns // max(16 * plan.num_warps // rows, 1), 256)
     return 16 * width * size // (4 * WARP_SIZE) + _BESIDE_A_PRODUCT
@@ -122,6 +129,11 @@ def _copied_bytes(loop: ir.Op, plan: Plan) -> int:
     tiles = [op.result for op in loop.blocks[-1].ops if isinstance(op, ir.Load) and len(op.result.shape) > 1]
     is_pipelined = any(isinstance(op, PRODUCTS) for op in loop.blocks[-1].ops)
     return (stages_of(loop, plan) - 1) * sum(map(byte_size, tiles)) * is_pipelined
+
+
+def _useful_depth(rings: list[Ring], blocks: int) -> int:
+    one_stage = sum(ring.transfers[0].nbytes for ring in rings if ring.stages > 1)
+    return min(max(_ENOUGH_IN_FLIGHT // max(one_stage * blocks, 1), _DEEP), _DEEPEST)
 
 
 def size_rings(kernel: Kernel, plan: Plan, rings: list[Ring], may_persist: bool) -> Registers | None:
@@ -148,14 +160,15 @@ def size_rings(kernel: Kernel, plan: Plan, rings: list[Ring], may_persist: bool)
     waits_for_arithmetic = any(holds(loop, ir.Math) and holds(loop, PRODUCTS) for loop in loops)
     # One block with large enough products keeps the tensor cores busy alone, and then has room for deeper rings.
     is_enough = not waits_for_arithmetic and any(op.result.type.count >= _SATURATING_TILE for op in products)
+    is_enough &= plan.num_warps >= _SATURATING_WARPS
     slack = _ADDRESS_REGISTERS if waits_for_arithmetic else 0
-    at_entry = max((_registers_at_entry(product, plan) for product in products), default=0)
+    at_entry = max((_registers_at_entry(product, plan) for product in kernel.walk(PRODUCTS)), default=0)
     for blocks in range(1 if is_enough and may_persist else _MOST_BLOCKS, 0, -1):
         plan.blocks_per_multiprocessor = blocks
         registers = share_registers(plan.num_warps, blocks, needed, at_entry)
         has_registers = registers.consumer >= (needed + slack if blocks > 1 else min(needed, _ENOUGH_REGISTERS))
         has_registers &= registers.entry >= at_entry
-        if has_registers and any(fits(depth, cap=False) for depth in range(_DEEPEST, 1, -1)):
+        if has_registers and any(fits(depth, cap=False) for depth in range(_useful_depth(rings, blocks), 1, -1)):
             return None if waits_for_arithmetic and _is_crowded_out(plan, needed) else registers
     deepest = max(ring.stages for ring in rings)
     return registers if has_registers and any(fits(depth, cap=True) for depth in range(deepest - 1, 1, -1)) else None

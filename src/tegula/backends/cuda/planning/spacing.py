@@ -18,7 +18,7 @@ def typical_step(value: Value, axis: int, alignments: Alignments) -> float:
 
     def factor(uniform: Value) -> float:
         facts = alignments[uniform]
-        return max(facts.divisibility, _STRIDE) if facts.constant is None else abs(facts.constant) or 1
+        return facts.divisibility * _STRIDE if facts.constant is None else abs(facts.constant) or 1
 
     def step(value: Value, axis: int, depth: int) -> float:
         runs = alignments[value].axes[axis]

@@ -23,7 +23,6 @@ from tegula.backends.cuda.planning.streams import (
     advance,
     find_streams,
     first_write,
-    hand_back,
     slot_and_phase,
     start_bulk_loads,
 )
@@ -205,7 +204,7 @@ def _rewrite_consumer(body: Block, rings: Sequence[Ring]) -> None:
         if any(each.first_read is not None for each in transfer.streams):
             # An arrival can overtake the plain reads before it, and the next copy would then overwrite their data.
             edit.after(stream.last).append(ir.ProxyFence())
-        hand_back(edit.after(stream.last), empty)
+        edit.after(stream.last).append(ir.MBarrierArrive(empty))
     for ring, transfer in transfers:
         for stream, buffer in zip(transfer.streams, ring.buffers):
             edits[transfer.block].read_from(stream, buffer, indices[transfer])

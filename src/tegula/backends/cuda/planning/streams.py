@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tegula import ir
-from tegula.backends.cuda.codegen.mbarriers import HANDS_BACK
 from tegula.backends.cuda.planning.loops import PRODUCTS, holds, inputs_of
 from tegula.backends.cuda.planning.staging import STAGING, TileLoad, allocate, byte_size, entry, staged_layout
 from tegula.ir import Block, Builder, Op, Value
@@ -160,12 +159,6 @@ def advance(builder: Builder, cursor: Value, slots: int) -> Value:
         return following
     is_last = builder.compare("eq", slot_and_phase(builder, cursor, slots)[0], slots - 1)
     return builder.select(is_last, builder.binary("add", following, unused), following)
-
-
-def hand_back(builder: Builder, barrier: Value, predicate: Value | None = None) -> None:
-    """Arrive at a slot's "empty" barrier."""
-    builder.append(arrival := ir.MBarrierArrive(barrier, predicate=predicate))
-    arrival.hints = (HANDS_BACK,)
 
 
 def can_hold_two(release: Op) -> bool:
