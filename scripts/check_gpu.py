@@ -14,10 +14,7 @@ from pathlib import Path
 from benchmarks.compiler import PEER_VARIABLE
 
 ROOT = Path(__file__).parents[1]
-GROUPS = ("tests", "fuzz", "sanitizer", "benchmarks", "profile")
-BACK_END_TESTS = ["tests/planning", "tests/codegen"]
-HOST_TESTS = ["tests/runtime/test_gpu.py", "tests/native/test_fast_launch_gpu.py"]
-LANGUAGE_TESTS = ["tests/kernels", "tests/language", "tests/math", "tests/gluon", "tests/tle"]
+GROUPS = ("tests", "operators", "clients", "fuzz", "sanitizer", "benchmarks", "profile")
 SECTIONS = ("SpeedOfLight", "MemoryWorkloadAnalysis", "Occupancy", "WarpStateStats")
 
 
@@ -33,8 +30,13 @@ class Step:
 def list_steps(logs, profiled, patience):
     python, jobs = [sys.executable, "-m"], str(min(os.cpu_count(), 12))
     pytest = [*python, "pytest", "-q", "--targets", "cuda"]
-    tests = [*pytest, "-n", jobs, "--dist", "worksteal", *BACK_END_TESTS, *HOST_TESTS, *LANGUAGE_TESTS]
-    yield Step("tests", "tests", 150, tests)
+    shared_out = ["-n", jobs, "--dist", "worksteal"]
+    yield Step("tests", "tests", 150, [*pytest, *shared_out, "-k", "cuda or gpu or large"])
+    samples = [*python, "tests.ops.opinfo", "--device", "cuda", "--dtypes", "float32", "--samples", "1"]
+    yield Step("operators", "operators", 300, samples)
+    cases = [str(path.relative_to(ROOT)) for path in sorted(ROOT.glob("tests/compat/clients/*_cases.py"))]
+    clients = [*python, "tegula", "run", "-m", "pytest", "-q", *shared_out, *cases, "--configs", "0"]
+    yield Step("clients", "clients", 200, clients, {"TEGULA_TRITON_VERSION": "3.7.1"})
     fuzz = [*python, "tests.fuzz", "cuda", "0:20000", "--jobs", jobs, "--seconds", str(45 * patience)]
     yield Step("fuzz", "fuzz", 75, fuzz)
     products = [*python, "tests.planning.test_random_products", "cuda", "0", "40"]
@@ -45,6 +47,9 @@ def list_steps(logs, profiled, patience):
         yield Step("sanitizer", tool, 90, [*sanitizer, *pytest, "-n", jobs, *chosen])
     benchmarks = [*python, "benchmarks", "cuda"]
     yield Step("benchmarks", "benchmarks", 180, [*benchmarks, "all", "--json", str(logs / "figures.json")])
+    yield Step("benchmarks", "models", 90, [*python, "benchmarks.models", "cuda"])
+    yield Step("benchmarks", "libraries", 90, [*python, "benchmarks.libraries", "cuda"])
+    yield Step("benchmarks", "survey", 180, [*python, "benchmarks.survey"])
     for entry in profiled:
         workload, _, kernel = entry.partition(":")
         ncu = ["ncu", "--kernel-name", kernel or workload, "--launch-count", "1"]
@@ -86,7 +91,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser("python -m scripts.check_gpu", description=__doc__)
     parser.add_argument("groups", nargs="*", default=GROUPS, help=f"any of {', '.join(GROUPS)}; by default, all")
     parser.add_argument("--logs", type=Path, default=Path("build/gpu"), help="the folder for the logs")
-    parser.add_argument("--profile", nargs="+", default=["grouped_matmul", "rms_norm"], metavar="WORKLOAD[:KERNEL]")
+    parser.add_argument("--profile", nargs="+", default=["matmul"], metavar="WORKLOAD[:KERNEL]")
     parser.add_argument("--patience", type=float, default=1, help="a factor on every time limit")
     parser.add_argument("--show", action="store_true", help="print the commands and run nothing")
     arguments = parser.parse_args()
