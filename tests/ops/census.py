@@ -2,7 +2,9 @@
 
 from collections import Counter
 
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 # They allocate, read one number or change only metadata.
 NOT_COMPUTING = {
@@ -25,6 +27,7 @@ class Census(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.computing = Counter()
+        self.devices = set()
         self.calls = []  # Each one's name and arguments.
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
@@ -32,4 +35,7 @@ class Census(TorchDispatchMode):
         if function.namespace == "aten" and not function.is_view and name.partition(".")[0] not in NOT_COMPUTING:
             self.computing[name] += 1
             self.calls.append((name, args, kwargs or {}))
-        return function(*args, **(kwargs or {}))
+        result = function(*args, **(kwargs or {}))
+        if name in self.computing:
+            self.devices |= {x.device for x in tree_leaves((args, kwargs, result)) if isinstance(x, Tensor)}
+        return result

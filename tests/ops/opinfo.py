@@ -42,6 +42,7 @@ REPEATED_CALLS = 2  # Of one ATen key, for each operator and type.
 class Tally:
     runs: int = 0  # That PyTorch gives a result for.
     on_our_kernels: int = 0
+    on_two_devices: int = 0  # Further runs, which mix the host's tensors with a GPU's.
     errors: int = 0  # Runs that PyTorch refuses.
     failures: list = field(default_factory=list)
     handled: Counter = field(default_factory=Counter)
@@ -181,13 +182,15 @@ def compare(title, expected, tally):
     expected, found = list(expected), []
     fresh = [copies(run.arguments) for run, _, _ in expected]
     with ops.use() as log:
-        for (run, want, _), arguments in zip(expected, fresh):
+        for (run, want, census), arguments in zip(expected, fresh):
             torch.manual_seed(0)
             log.handled.clear()
             log.fallbacks.clear()
             found.append(outcome(run.function, arguments))
             if isinstance(want, Exception):
                 tally.errors += 1
+            elif len(census.devices) > 1:
+                tally.on_two_devices += 1
             elif log.handled or log.fallbacks:
                 tally.runs += 1
                 tally.on_our_kernels += not log.fallbacks
@@ -279,6 +282,8 @@ def main():
         total.add(record)
     share = total.on_our_kernels / max(total.runs, 1)
     print(f"{total.runs} runs, {share:.1%} on our kernels alone; {total.errors} errors; {len(total.failures)} failures")
+    if total.on_two_devices:
+        print(f"{total.on_two_devices} more runs use two devices")
     print("fallbacks:", *(f"{name}={count}" for name, count in total.fallbacks.most_common(40)))
     if not options.names:
         print(
