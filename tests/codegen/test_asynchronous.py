@@ -118,7 +118,8 @@ def fork_in_a_loop(x, scales, out, rounds, REGISTERS: gl.constexpr):
 @pytest.mark.parametrize("num_warps, registers", [(4, (24, 48)), (2, (24, 24)), (8, (32, 120))])
 def test_workers_are_called_again_and_sent_what_they_cannot_work_out(target, num_warps, registers):
     x, scales, out = np.arange(256, dtype=np.int32), np.array([3, -1, 7], np.int32), np.zeros(3, np.int32)
-    target.launch(fork_in_a_loop[(1,)], x, scales, out, 3, registers, num_warps=num_warps)
+    ptx = target.launch(fork_in_a_loop[(1,)], x, scales, out, 3, registers, num_warps=num_warps).asm["ptx"]
+    assert ptx.count("\tmbarrier.arrive") == 2  # In every lane of the workers that write.
     np.testing.assert_array_equal(out, scales * x[:128].sum() + np.arange(3) * x[128:].sum())
 
 

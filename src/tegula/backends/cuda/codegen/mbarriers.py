@@ -1,10 +1,13 @@
 """Lowers mbarriers and proxy fences.
 
 One arrival of a partition would need a barrier among its warps first. Instead, where it can be done, all counts of an
-mbarrier are multiplied by a common factor, and each warp arrives with its share as soon as it is ready.
+mbarrier are multiplied by a common factor, and each warp arrives with its share as soon as it is ready. In a partition
+that writes buffers for others, each lane does: compute-sanitizer lets no lane's arrival stand for another's writes.
 """
 
 from __future__ import annotations
+
+from itertools import permutations
 
 from tegula import ir
 from tegula.backends.cuda.codegen import integers
@@ -13,12 +16,29 @@ from tegula.backends.cuda.codegen.barriers import PROXY_FENCE
 from tegula.backends.cuda.codegen.emitter import Emitter, lowers
 from tegula.backends.cuda.codegen.trace import Release, SharedUse, Synchronization
 from tegula.ir import Value
+from tegula.layouts.linear import WARP_SIZE
 
 _LARGEST_COUNT = (1 << 20) - 1
+_MOST_THREADS = 1024
+
+
+def _find_publishing(emitter: Emitter) -> set[ir.Op]:
+    """The arrivals that every lane makes."""
+    found, family = set[ir.Op](), emitter.origins.family
+    for fork in emitter.kernel.walk(ir.WarpSpecialize):
+        for writer, reader in permutations(fork.partitions, 2):
+            written = {family(store.buffer) for store in writer.walk(ir.BufferStore)}
+            if any(family(load.buffer) in written for load in reader.walk(ir.BufferLoad)):
+                found.update(op for op in writer.walk(ir.MBarrierArrive) if op.block is None)
+    return found
+
+
+def _arrivers(emitter: Emitter, op: ir.MBarrierArrive, num_warps: int) -> int:
+    return num_warps * (WARP_SIZE if op in emitter.fact(_find_publishing) else 1)
 
 
 def _find_factors(emitter: Emitter) -> dict[Value, int]:
-    """For each family of mbarriers, the size of the largest partition that arrives on it."""
+    """For each family of mbarriers, the most threads that make one arrival on it."""
     factors: dict[Value, int] = {}
     fixed: set[Value] = set()
 
@@ -29,9 +49,9 @@ def _find_factors(emitter: Emitter) -> dict[Value, int]:
                 visit(inner, size)
             if isinstance(op, ir.MBarrierArrive):
                 family = emitter.origins.family(op.barrier)
-                factors[family] = max(factors.get(family, 1), num_warps)
+                factors[family] = max(factors.get(family, 1), _arrivers(emitter, op, num_warps))
             elif (isinstance(op, ir.AsyncArrive) and not op.increment) or (
-                isinstance(op, ir.MBarrierInit) and op.count * 32 > _LARGEST_COUNT
+                isinstance(op, ir.MBarrierInit) and op.count * _MOST_THREADS > _LARGEST_COUNT
             ):
                 fixed.add(emitter.origins.family(op.barrier))
 
@@ -96,10 +116,13 @@ def _complete(emitter: Emitter, op: ir.MBarrierComplete) -> None:
 def _arrive(emitter: Emitter, op: ir.MBarrierArrive) -> None:
     code, place, space = emitter.code, _place(emitter, op.barrier), "shared"
     count, num_warps = op.count * _factor(emitter, op.barrier), emitter.partition.num_warps
-    if _factor(emitter, op.barrier) >= num_warps:
+    if _factor(emitter, op.barrier) >= (arrivers := _arrivers(emitter, op, num_warps)):
         emitter.trace.append(Release(emitter.slot()))
         code.effect("bar.warp.sync -1")
-        count, guard = count // num_warps, _where(emitter, emitter.first_lane, op.predicate)
+        count, guard = (
+            count // arrivers,
+            _where(emitter, emitter.first_lane if arrivers == num_warps else 1, op.predicate),
+        )
     else:
         emitter.synchronize()
         guard = _where(emitter, emitter.leader, op.predicate)

@@ -52,6 +52,7 @@ class _Staff:
     total_warps: int
     is_scripted: bool
     """Whether the calls come once each, in order."""
+    trades_registers: bool
     mailbox: Allocation = field(default_factory=lambda: Allocation(4, 4))
     calls: list[list[Line]] = field(default_factory=list)
     label: str = "$workers"
@@ -59,7 +60,9 @@ class _Staff:
     @property
     def barrier(self) -> str:
         """Not `bar.sync`, which promises that all warps reach one and the same instruction."""
-        return f"barrier.sync 1, {self.total_warps * WARP_SIZE}"
+        text = f"barrier.sync 1, {self.total_warps * WARP_SIZE}"
+        # Beside `setmaxnreg`, compute-sanitizer overlooks a single barrier, and then reports a race on the mailbox.
+        return f"{text};\n\t{text}" if self.trades_registers and not self.is_scripted else text
 
 
 def _find_staff(emitter: Emitter) -> _Staff | None:
@@ -67,9 +70,10 @@ def _find_staff(emitter: Emitter) -> _Staff | None:
     ends = [worker.first_warp + worker.num_warps for op in forks for worker in _workers(emitter, op)]
     if not ends:
         return None
-    total = _round_up(max(ends), WARPGROUP) if any(op.worker_registers for op in forks) else max(ends)
+    trades_registers = any(op.worker_registers for op in forks)
+    total = _round_up(max(ends), WARPGROUP) if trades_registers else max(ends)
     calls = emitter.kernel.walk((ir.WarpSpecialize, ir.ClusterBarrier))
-    return _Staff(total, set(calls) <= set(emitter.kernel.body.ops))
+    return _Staff(total, set(calls) <= set(emitter.kernel.body.ops), trades_registers)
 
 
 def _warp_is_in(emitter: Emitter, first: int, count: int) -> Operand:
@@ -92,7 +96,7 @@ def send_workers_away(emitter: Emitter) -> None:
     """The start of a kernel."""
     if staff := emitter.fact(_find_staff):
         emitter.total_warps = staff.total_warps
-        if any(op.worker_registers for op in emitter.kernel.walk(ir.WarpSpecialize)):
+        if staff.trades_registers:
             share = min(
                 _REGISTER_FILE // (staff.total_warps * WARP_SIZE), _MOST_REGISTERS - 1, emitter.needs.registers or 255
             )

@@ -37,6 +37,7 @@ from tegula.passes.alignment import Alignments
 _TRIPS = 16  # How often a loop is taken to run.
 _PATIENCE = 8  # An access lets a layout reach it over edges this much lighter than its own tile.
 _LONGEST_RECOMPUTATION = 24
+_AWAITED_STORE = 3  # How much dearer a store is in a loop whose proxy fence waits for it.
 _FREE = (ir.Splat, ir.Broadcast, ir.ExpandDims, ir.Reshape, ir.Permute, ir.Promise, ir.Bitcast)
 _CHEAP = (*_FREE, ir.Arange, ir.Unary, ir.Binary, ir.Compare, ir.Select, ir.Fma, ir.Cast, ir.AddPointer)
 
@@ -81,6 +82,7 @@ class LayoutGraph:
         self._order = count()
         self._asked: set[tuple[Value, DistributedLayout]] = set()
         self._is_explicit = kernel.explicit_layouts
+        self._has_fences = any(kernel.walk(ir.ProxyFence)) and any(kernel.walk(ir.WarpSpecialize))
         self._add_block(kernel.body, team, 1)
         self._find_preferences(Alignments(kernel))
 
@@ -179,6 +181,8 @@ class LayoutGraph:
         if footprint is None or preferred is None or layout == preferred or self._is_explicit:
             return layout
         penalty = access_cost(footprint, layout) - access_cost(footprint, preferred)
+        if self._has_fences and isinstance(node.op, ir.Store) and node.frequency > 1:
+            penalty *= _AWAITED_STORE
         if penalty <= 0:
             return layout
         source, target = (preferred, layout) if isinstance(node.op, ir.Load) else (layout, preferred)

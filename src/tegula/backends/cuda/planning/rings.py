@@ -20,7 +20,6 @@ _MOST_BLOCKS = 4
 _ENOUGH_REGISTERS = 232  # A kernel that needs more would spill without a producer too.
 _DEEP, _DEEPEST = 4, 8  # Spare memory deepens rings to the first, and on to the second while they are small.
 _ENOUGH_IN_FLIGHT = 128 * 1024  # Bytes for a multiprocessor.
-_SATURATING_WARPS = 8
 _SATURATING_TILE = 128 * 128
 _ADDRESS_REGISTERS = 24  # What arithmetic between products takes beyond the estimate.
 _BESIDE_A_PRODUCT = 30  # Registers that the assembler wants for a `wgmma`, beyond its accumulator's.
@@ -117,10 +116,13 @@ def _registers_at_entry(product: ir.Op, plan: Plan) -> int:
     return 16 * width * size // (4 * WARP_SIZE) + _BESIDE_A_PRODUCT
 
 
-def _is_crowded_out(plan: Plan, needed: int) -> bool:
+def _is_crowded_out(plan: Plan, rings: list[Ring], needed: int) -> bool:
     """Whether a producer's registers would leave too few warpgroups to hide each other's latencies."""
     without = REGISTERS_PER_MULTIPROCESSOR // (plan.num_warps * WARP_SIZE * (needed + _ADDRESS_REGISTERS))
     warps_with, warps_without = plan.blocks_per_multiprocessor * plan.num_warps, without * plan.num_warps
+    asked = sum(ring.stages * ring.transfers[0].nbytes for ring in rings)
+    if warps_with == WARPGROUP and 2 * asked <= plan.shared_bytes:  # Two blocks have all the registers they can use.
+        return True
     return warps_with <= 2 * WARPGROUP and warps_without >= 4 * WARPGROUP
 
 
@@ -160,7 +162,6 @@ def size_rings(kernel: Kernel, plan: Plan, rings: list[Ring], may_persist: bool)
     waits_for_arithmetic = any(holds(loop, ir.Math) and holds(loop, PRODUCTS) for loop in loops)
     # One block with large enough products keeps the tensor cores busy alone, and then has room for deeper rings.
     is_enough = not waits_for_arithmetic and any(op.result.type.count >= _SATURATING_TILE for op in products)
-    is_enough &= plan.num_warps >= _SATURATING_WARPS
     slack = _ADDRESS_REGISTERS if waits_for_arithmetic else 0
     at_entry = max((_registers_at_entry(product, plan) for product in kernel.walk(PRODUCTS)), default=0)
     for blocks in range(1 if is_enough and may_persist else _MOST_BLOCKS, 0, -1):
@@ -169,6 +170,6 @@ def size_rings(kernel: Kernel, plan: Plan, rings: list[Ring], may_persist: bool)
         has_registers = registers.consumer >= (needed + slack if blocks > 1 else min(needed, _ENOUGH_REGISTERS))
         has_registers &= registers.entry >= at_entry
         if has_registers and any(fits(depth, cap=False) for depth in range(_useful_depth(rings, blocks), 1, -1)):
-            return None if waits_for_arithmetic and _is_crowded_out(plan, needed) else registers
+            return None if waits_for_arithmetic and _is_crowded_out(plan, rings, needed) else registers
     deepest = max(ring.stages for ring in rings)
     return registers if has_registers and any(fits(depth, cap=True) for depth in range(deepest - 1, 1, -1)) else None
