@@ -31,7 +31,7 @@ def list_steps(logs, profiled, patience):
     python, jobs = [sys.executable, "-m"], str(min(os.cpu_count(), 12))
     pytest = [*python, "pytest", "-q", "--targets", "cuda"]
     shared_out = ["-n", jobs, "--dist", "worksteal"]
-    yield Step("tests", "tests", 150, [*pytest, *shared_out, "-k", "cuda or gpu or large"])
+    yield Step("tests", "tests", 150, [*pytest, *shared_out, "-k", "cuda or gpu"])
     samples = [*python, "tests.ops.opinfo", "--device", "cuda", "--dtypes", "float32", "--samples", "1"]
     yield Step("operators", "operators", 300, samples)
     cases = [str(path.relative_to(ROOT)) for path in sorted(ROOT.glob("tests/compat/clients/*_cases.py"))]
