@@ -143,7 +143,7 @@ def is_registered(census):
     return census.computing and census.computing.keys() <= OPERATORS.keys()
 
 
-def expectations(info, samples, dtype, gradient_types, beyond):
+def expectations(info, samples, dtype, gradient_types, beyond, as_is):
     """Each run, what it gives on PyTorch's kernels, and the operators that it reaches."""
     repeated = Counter()
     for sample in samples:
@@ -154,7 +154,7 @@ def expectations(info, samples, dtype, gradient_types, beyond):
             if run.title == "plain" and (not census.computing or bool(is_registered(census)) == beyond):
                 break
             yield run, want, census
-            if beyond:
+            if beyond or as_is:
                 break
             for name, args, kwargs in census.calls if run.title in ("plain", "backward") else ():
                 repeated[name] += 1
@@ -206,7 +206,15 @@ def compare(title, expected, tally):
             tally.failures.append(" ".join(f"{title} {run.title}: {error!s:.330} | {shown!s:.300}".split()))
 
 
-def check(info, dtype, device="cpu", most_samples=None, gradient_types=(torch.float32, torch.float64), beyond=False):
+def check(
+    info,
+    dtype,
+    device="cpu",
+    most_samples=None,
+    gradient_types=(torch.float32, torch.float64),
+    beyond=False,
+    as_is=False,
+):
     """`dtype` is `None` for the error samples."""
     load_library()
     tally = Tally()
@@ -222,7 +230,7 @@ def check(info, dtype, device="cpu", most_samples=None, gradient_types=(torch.fl
             needs_gradients = info.supports_autograd and dtype.is_floating_point
             samples = list(info.sample_inputs_func(info, device, dtype, needs_gradients))
             samples = random.Random(0).sample(samples, min(len(samples), most_samples or len(samples)))
-            expected = expectations(info, samples, dtype, gradient_types, beyond)
+            expected = expectations(info, samples, dtype, gradient_types, beyond, as_is)
         compare(f"{info.full_name} {dtype}", expected, tally)
     return tally
 
@@ -241,6 +249,7 @@ def _options():
     parser.add_argument("--part", default="0/1", help="one of several equal shares of the operators")
     parser.add_argument("--journal", type=Path, help="a file that keeps the results")
     parser.add_argument("--no-repeats", action="store_true", help="go on past what the journal has as failed")
+    parser.add_argument("--as-is", action="store_true", help="run each sample once, in no other form")
     parser.add_argument("--beyond", action="store_true", help="instead, the samples that need unregistered operators")
     return parser.parse_args()
 
@@ -272,7 +281,9 @@ def main():
         record = earlier.get(key)
         if record is None or (record["failures"] and not options.no_repeats):
             _note(options.journal, key, Tally(failures=[f"{key} ended the process"]))
-            tally = check(info, dtype, options.device, options.samples, options.gradients, options.beyond)
+            tally = check(
+                info, dtype, options.device, options.samples, options.gradients, options.beyond, options.as_is
+            )
             if options.device == "cuda":
                 torch.cuda.synchronize()  # After a fault, this ends the process, whose later calls would all fail.
             _note(options.journal, key, tally)
