@@ -507,3 +507,20 @@ def test_products_in_flight_leave_room_for_a_second_block(target):
     a, b, out = whole(128, 128), whole(3, 128, 128, seed=1), blank(128, 128)
     assert target.launch(kernel[(1,)], a, b, out).metadata.shared <= 113 * 1024
     np.testing.assert_array_equal(out, product(a, b).sum(0))
+
+
+def test_a_first_iteration_that_differs_leaves_the_loop(target):
+    @tegula.jit
+    def kernel(x, out):
+        at, state = tl.arange(0, 64), tl.zeros((64,), tl.float32)
+        for first in range(64, 320, 64):
+            row = tl.load(x + first + at)
+            if first == 64:
+                state = row * row
+            else:
+                state = 2 * state + row
+        tl.store(out + at, state)
+
+    x, out = whole(5, 64, dtype=np.float32), blank(64)
+    assert ops_of(target.launch(kernel[(1,)], x, out))["if"] == 0
+    np.testing.assert_array_equal(out, 8 * x[1] ** 2 + 4 * x[2] + 2 * x[3] + x[4])

@@ -163,8 +163,6 @@ def extend(code: Assembly, source: Operand, bits: int, wider: int, signed: bool)
     kind, possible = "s" if signed else "u", _possible(code, base) % (1 << bits)
     result = code.compute(f"cvt.{kind}{wider}.{kind}{bits}", wider, base)
     sign_bits = -1 << bits if signed and possible >> bits - 1 else 0
-    if bits == 32:
-        code.known["cvt.u32.u64", result] = base
     return _joined(_bounded(code, result, possible | sign_bits), offset, wider)
 
 

@@ -1,8 +1,8 @@
 """Lowers mbarriers and proxy fences.
 
 One arrival of a partition would need a barrier among its warps first. Instead, where it can be done, all counts of an
-mbarrier are multiplied by a common factor, and each warp arrives with its share as soon as it is ready. In a partition
-that writes buffers for others, each lane does: compute-sanitizer lets no lane's arrival stand for another's writes.
+mbarrier are multiplied by a common factor, and each warp arrives with its share as soon as it is ready. Where one
+partition loads what another stores, each lane of both does: compute-sanitizer lets no lane's arrival stand for another.
 """
 
 from __future__ import annotations
@@ -22,19 +22,21 @@ _LARGEST_COUNT = (1 << 20) - 1
 _MOST_THREADS = 1024
 
 
-def _find_publishing(emitter: Emitter) -> set[ir.Op]:
-    """The arrivals that every lane makes."""
-    found, family = set[ir.Op](), emitter.origins.family
+def _find_arrivals_by_lane(emitter: Emitter) -> set[ir.Op]:
+    def buffers(partition: ir.Block, kinds: tuple[type[ir.Op], ...]) -> set[Value]:
+        places = (op.operands[0] for op in partition.walk(kinds))
+        return {emitter.origins.family(place) for place in places if getattr(place.element, "space", "") != "global"}
+
+    found: set[ir.Op] = set()
     for fork in emitter.kernel.walk(ir.WarpSpecialize):
         for writer, reader in permutations(fork.partitions, 2):
-            written = {family(store.buffer) for store in writer.walk(ir.BufferStore)}
-            if any(family(load.buffer) in written for load in reader.walk(ir.BufferLoad)):
-                found.update(op for op in writer.walk(ir.MBarrierArrive) if op.block is None)
+            if buffers(writer, (ir.BufferStore, ir.Store)) & buffers(reader, (ir.BufferLoad, ir.Load)):
+                found.update(op for each in (writer, reader) for op in each.walk(ir.MBarrierArrive) if op.block is None)
     return found
 
 
 def _arrivers(emitter: Emitter, op: ir.MBarrierArrive, num_warps: int) -> int:
-    return num_warps * (WARP_SIZE if op in emitter.fact(_find_publishing) else 1)
+    return num_warps * (WARP_SIZE if op in emitter.fact(_find_arrivals_by_lane) else 1)
 
 
 def _find_factors(emitter: Emitter) -> dict[Value, int]:

@@ -17,7 +17,7 @@ from tegula.backends.cuda.planning.descriptors import (
 )
 from tegula.backends.cuda.planning.dots import select_products, split_precise_dots, transpose_products
 from tegula.backends.cuda.planning.layout_assignment import assign_layouts
-from tegula.backends.cuda.planning.loops import count_while_loops
+from tegula.backends.cuda.planning.loops import count_while_loops, peel_first_iterations
 from tegula.backends.cuda.planning.overlap import overlap_products
 from tegula.backends.cuda.planning.pipelining import SHARED_MEMORY, pipeline_loads, prefetch_loads, stage_hinted_loads
 from tegula.backends.cuda.planning.rectangles import describe_rectangles
@@ -73,6 +73,7 @@ def _passes_for(kernel: Kernel, plan: Plan) -> list[Pass]:
         (has_descriptors, partial(fence_plain_writes, plan=plan)),
         (has_descriptors, partial(anchor_descriptors, plan=plan)),
         (has_loops, count_while_loops),
+        (reorders, peel_first_iterations),
         (has_loops, carry_scalar_offsets),  # From here on, no loop carries an address tile that merely moves.
         (reorders and not has_dots, partial(hint_second_passes, plan=plan)),
         (not has_dots, partial(version_whole_tiles, plan=plan)),

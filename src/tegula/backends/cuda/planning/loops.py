@@ -1,4 +1,4 @@
-"""Finds counted loops, and runs part of a loop's body some iterations early."""
+"""Finds counted loops, peels them, and runs part of a loop's body some iterations early."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from tegula import ir
 from tegula.ir import Block, Builder, For, Kernel, Op, Value, While
 from tegula.ir.types import integer_type
+from tegula.passes.cleanup.control_flow import count_trips, simplify_control_flow
 
 PRODUCTS = (ir.Dot, ir.WarpgroupMma)
 _HEAVY = (*PRODUCTS, ir.Fold, ir.Math)
@@ -40,6 +41,37 @@ def count_while_loops(kernel: Kernel) -> None:
 
     if any(True for _ in kernel.walk(While)):
         ir.rewrite(kernel.body, count)
+
+
+def peel_first_iterations(kernel: Kernel) -> None:
+    """An iteration that branches on being the first, as in torch.compile's variances, goes before the loop."""
+
+    def peel(loop: Op, builder: Builder) -> None:
+        if not isinstance(loop, For) or (count_trips(loop) or 0) < 2 or holds(loop, PRODUCTS):
+            return
+        conditions = (op.condition.producer for op in loop.body.ops if isinstance(op, ir.If))
+        if tests := [op for op in conditions if isinstance(op, ir.Compare) and _asks_if_first(op, loop)]:
+            mapping = dict(zip(loop.body.arguments, [loop.start, *loop.initial]))
+            builder.block.ops += [ir.clone_op(op, mapping) for op in loop.body.ops]
+            loop.initial = [mapping.get(value, value) for value in loop.body.yields]
+            loop.start = builder.binary("add", loop.start, loop.step)
+            ir.replace_uses(loop.body, dict.fromkeys((test.result for test in tests), builder.constant(0, ir.i1)))
+            peeled.append(loop)
+
+    peeled: list[For] = []
+    ir.rewrite(kernel.body, peel)
+    if peeled:
+        simplify_control_flow(kernel)
+
+
+def _asks_if_first(test: ir.Compare, loop: For) -> bool:
+    first = ir.constant_of(loop.start)
+    return (
+        test.predicate == "eq"
+        and test.left is loop.counter
+        and first is not None
+        and ir.constant_of(test.right) == first
+    )
 
 
 def inputs_of(op: Op) -> list[Value]:
