@@ -13,6 +13,7 @@ from scripts import list_operators
 from tegula import disk_cache, ops
 from tegula.errors import CompilationError
 from tegula.ops import calls, registry, search, tuning
+from tegula.ops.dispatch import make_kernel
 from tegula.ops.machines import Machine
 from tegula.ops.planning import planning
 
@@ -292,3 +293,11 @@ def test_settings_of_format_1_still_open(monkeypatch, tmp_path):
     disk_cache.store(disk_cache.TUNING, "c36cc47108388521e34171112797ebfa8f889667161e9ea65d060639561f117a", record)
     with planning(torch.device("cpu"), None):
         assert tuning.tuned("pointwise") == {"elements": 8192}
+
+
+@pytest.mark.parametrize(("name", "counted"), [("copy_", {}), ("add.Tensor", {"add.Tensor": 1})])
+def test_a_transfer_between_devices_is_no_fallback(name, counted):
+    with ops.use() as log:
+        kernel = make_kernel(registry.OPERATORS[name], lambda *tensors: "PyTorch's")
+        assert kernel(torch.empty(3), torch.empty(3, device="meta")) == "PyTorch's"
+    assert (log.fallbacks, log.handled) == (counted, {})

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from tegula import ops
+from tegula.ops.library import factories
 
 aten = torch.ops.aten
 FLOATS = torch.randn(2, 3, 9, 8, generator=torch.Generator().manual_seed(0)) * 3
@@ -64,6 +65,15 @@ def test_the_gradient_of_a_weight_norm():
     gain = FLOATS[:, :1, :1, :1].clone()
     compute = lambda: weight_norm_backward(FLOATS, gain)
     assert_runs("_weight_norm_interface_backward", compute, compute())
+
+
+@pytest.mark.parametrize(("start", "end", "places"), [(4.3, -3, [14, 21, 35]), (0, 7, [28])])
+def test_whole_numbers_are_spaced_in_float32_on_cuda(monkeypatch, start, end, places):
+    """At `places`, PyTorch's own kernels differ by one."""
+    on_cpu = torch.linspace(start, end, 50, dtype=torch.int64)
+    monkeypatch.setattr(factories, "is_cuda", lambda: True)
+    found = ops.planned(factories.logspace)(start, end, 50, None, torch.int64)
+    assert (found - on_cpu).abs().tolist() == [place in places for place in range(50)]
 
 
 # PyTorch has the rest only on CUDA, so they are compared with their definitions.

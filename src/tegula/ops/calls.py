@@ -17,6 +17,7 @@ from tegula.runtime.targets import chosen_target
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+ON_ONE_DEVICE = "tensors on one device"
 MOST_PLANS = 2048  # For one operator.
 _default_dtype, _chosen_target, _is_alias_of = torch.get_default_dtype, chosen_target.get, torch._C._is_alias_of
 _HOST = torch.device("cpu")
@@ -80,7 +81,7 @@ def common_device(tensors: Sequence[Tensor], requested: Any = None) -> Any:
     devices = {tensor.device for tensor in tensors}
     if requested is not None:
         devices.add(_resolved(torch.device(requested)))
-    require(len(devices) <= 1, "tensors on one device")
+    require(len(devices) <= 1, ON_ONE_DEVICE)
     where = devices.pop() if devices else _HOST
     require(where.type in ("cpu", "cuda"), "tensors on the CPU or a CUDA device")
     for tensor in tensors:

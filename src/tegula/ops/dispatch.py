@@ -12,6 +12,7 @@ import torch
 
 from tegula.errors import LaunchError, OutOfResources, TritonError
 from tegula.ops.calls import (
+    ON_ONE_DEVICE,
     are_plain,
     call_form,
     check_apart,
@@ -30,6 +31,7 @@ from tegula.ops.registry import Implementation, Operator
 
 logger = logging.getLogger("tegula.ops")
 Native = Callable[..., Any]
+_COPIES = ("copy_", "_to_copy", "_to_copy.out")  # Between devices they are transfers, for which there is no kernel.
 
 
 @dataclass(eq=False)
@@ -158,7 +160,7 @@ def make_kernel(operator: Operator, native: Native | None) -> Callable[..., Any]
     sees_lazy_tensors = _sees_lazy_tensors(name)
 
     def fall_back(args: Sequence[Any], kwargs: dict[str, Any], reason: str) -> Any:
-        for log in logs:
+        for log in () if name in _COPIES and reason.endswith(ON_ONE_DEVICE) else logs:
             log.fallbacks[name] += 1
         logger.debug("%s: PyTorch (%s)", name, reason)
         if native is None:

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from tegula import ops
+from tegula.ops import calls
 from tests.ops.census import Census
 
 transformers = pytest.importorskip("transformers")
@@ -64,8 +65,8 @@ def test_inference_and_a_training_step(device, make, caplog):
         with ops.use() as log, Census() as census:
             found = infer_and_train(model, inputs)
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=2e-5)
-    transfers = Counter(each.args[0] for each in caplog.records if "tensors on one device" in each.message)
-    assert log.fallbacks == transfers and transfers.keys() <= {"_to_copy", "copy_"}  # Of numbers made on the host.
+    transfers = Counter(each.args[0] for each in caplog.records if calls.ON_ONE_DEVICE in each.message)
+    assert not log.fallbacks
     assert not census.computing - log.handled - transfers
 
 

@@ -97,7 +97,9 @@ implements("arange.start")(lambda start, end, *options: arange(start, end, 1, *o
 
 def _spaced(index: Tile, start: Tile, end: Tile, step: Tile, count: Tile, base: Tile | None) -> Tile:
     """Each half is measured from its own end, so that both ends are exact."""
-    place = tl.where(index < tl.maximum(count // 2, 1), start + index * step, end - (count - 1 - index) * step)
+    is_near = index < tl.maximum(count // 2, 1)
+    origin, steps = tl.where(is_near, start, end), tl.where(is_near, index, index - (count - 1)).to(step.dtype)
+    place = tl.fma(steps, step, origin) if step.dtype is tl.float32 else origin + steps * step
     return place if base is None else libdevice.pow(base, place)
 
 
@@ -107,7 +109,9 @@ def logspace(start: Any, end: Any, count: int, base: float | None, dtype: Any, *
     require(out.dtype in NUMBERS and fits(start, out.dtype) and fits(end, out.dtype))
     if out.dtype not in FLOATS and count > 1:
         start, end = int(start), int(end)
-    numbers = (As(number, torch.float64) for number in (start, end, (end - start) / max(count - 1, 1)))
+    # PyTorch's CUDA kernel finds whole numbers in `float32`, whose rounding decides some of them.
+    wide = torch.float32 if is_cuda() and out.dtype not in FLOATS and base is None else torch.float64
+    numbers = (As(number, wide) for number in (start, end, (end - start) / max(count - 1, 1)))
     map_elements(_spaced, [out], coordinate(0, 1), *numbers, count, None if base is None else As(base, torch.float64))
     return out
 
