@@ -5,6 +5,7 @@ import pytest
 
 import tegula
 import tegula.language as tl
+from tegula.language.extra import libdevice
 
 pytestmark = pytest.mark.targets("simulator", "cuda")
 
@@ -36,3 +37,18 @@ def test_only_warps_with_a_huge_angle_reduce_it_the_long_way(target):
     expected = np.sin(x.astype(np.float64))
     assert "bar.sync" not in target.launch(kernel[(1,)], x).asm["ptx"]
     np.testing.assert_allclose(x, expected, rtol=2.4e-7)
+
+
+def test_the_precise_exp_holds_from_underflow_to_overflow(target):
+    @tegula.jit
+    def kernel(x):
+        at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+        tl.store(x + at, libdevice.exp(tl.load(x + at)))
+
+    x = np.linspace(-106, 90, 1 << 14, dtype=np.float32)
+    x[:7] = -np.inf, -3e38, -1e8, 1e8, 3e38, np.inf, np.nan
+    with np.errstate(over="ignore"):
+        expected = np.exp(x.astype(np.float64)).astype(np.float32)
+    target.launch(kernel[(16,)], x)
+    np.testing.assert_array_equal(x[:7], expected[:7])
+    np.testing.assert_array_max_ulp(x[7:], expected[7:], 2)

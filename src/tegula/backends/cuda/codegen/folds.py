@@ -118,10 +118,8 @@ def _reduce(emitter: Emitter, op: ir.Reduce) -> None:
     folding = _Folding(emitter, op)
     if IN_GROUPS in op.hints:
         own: list[Item] = [*zip(emitter.tiles[op.sources[0]].registers)]
-        (greatest,) = reduce(folding.combine, own)
-        emitter.define(
-            op.result, [emitter.code.compute("redux.sync.max.s32", 32, emitter.code.in_register(greatest, 32), -1)]
-        )
+        greatest = emitter.code.in_register(reduce(folding.combine, own)[0], 32)
+        emitter.define(op.result, [emitter.code.compute("redux.sync.max.s32", 32, greatest, -1)])
         return
     items, columns = _reduce_warp(folding, *folding.start())
     if pieces := sorted(column for column in columns.thread if column & folding.axis):

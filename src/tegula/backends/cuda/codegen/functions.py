@@ -79,12 +79,12 @@ def _rough_exp(code: Assembly, operand: Operand) -> Operand:
 
 
 def _exp(code: Assembly, operand: Operand) -> Operand:
-    """`2**n * ex2(x * log2(e) - n)` for the nearest whole `n` within ±126. The difference has all its digits."""
+    """`2**n * ex2(x * log2(e) - n)` for the nearest `n` that makes `2**n` normal. The difference has all its digits."""
     number, fma = partial(_number, code), partial(code.compute, "fma.rn.f32", 32)
-    share = code.compute("fma.rn.sat.f32", 32, operand, number(_LOG2_E / 252), number(0.5))
-    biased = fma(share, number(252), number(_ROUNDER + 1))  # Its low bits are `n + 127`.
-    minus_n = code.compute("sub.rn.f32", 32, number(_ROUNDER + 127), biased)
-    high = f32.fit(_LOG2_E)
+    high, zero = f32.fit(_LOG2_E), _ROUNDER + f32.exponent_bias
+    biased = fma(operand, number(high), number(zero))  # Its low bits are the exponent field of `2**n`.
+    biased = code.compute("min.f32", 32, code.compute("max.f32", 32, biased, number(zero - 126)), number(zero + 127))
+    minus_n = code.compute("sub.rn.f32", 32, number(zero), biased)
     fraction = fma(operand, number(_LOG2_E - high), fma(operand, number(high), minus_n))
     power = code.compute("shl.b32", 32, biased, f32.mantissa_bits)
     return code.compute("mul.rn.f32", 32, code.compute(_APPROXIMATE["exp"], 32, fraction), power)

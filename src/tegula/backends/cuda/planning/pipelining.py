@@ -296,9 +296,8 @@ def _load_ahead(loop: For, before: Builder, after: Builder, survey: _Survey) -> 
     is_crowded = occupancy.registers_needed(loop.body, survey.plan.num_warps) > occupancy.most_registers(threads)
     if (is_unrolled or is_saturating or (is_crowded and not has_products)) and loop.num_stages is None:
         return
-    loads, pairs = survey.choose(
-        loop, loads, may_speculate=has_products or loop.num_stages is not None or _is_recurrence(loop)
-    )
+    may_speculate = has_products or loop.num_stages is not None or _is_recurrence(loop)
+    loads, pairs = survey.choose(loop, loads, may_speculate)
     if not loads:
         return
     survey.plan.require_apart(pairs)

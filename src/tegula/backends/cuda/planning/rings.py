@@ -94,10 +94,8 @@ def share_registers(num_warps: int, blocks: int, needed: int, at_entry: int) -> 
 
     def for_each(warps: int) -> int:
         on_one_scheduler = -(-warps * blocks // WARPGROUP)
-        return min(
-            REGISTERS_PER_MULTIPROCESSOR // WARPGROUP // WARP_SIZE // on_one_scheduler // 8 * 8,
-            occupancy.MOST_REGISTERS,
-        )
+        share = REGISTERS_PER_MULTIPROCESSOR // WARPGROUP // WARP_SIZE // on_one_scheduler
+        return min(share // 8 * 8, occupancy.MOST_REGISTERS)
 
     plain = for_each(num_warps + 1)
     if plain >= needed + 32 or num_warps % WARPGROUP:
