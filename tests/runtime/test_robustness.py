@@ -111,11 +111,12 @@ UNGUARDED_WORK = """
 import sys, traceback
 import llvmlite.binding as llvm, numpy as np, tegula, tegula.language as tl
 from tegula import locks
+from tegula.language.extra import libdevice
 
 @tegula.autotune([tegula.Config({"N": 2}), tegula.Config({"N": 4})], [])
 @tegula.jit
 def put(out, N: tl.constexpr):
-    tl.store(out + tl.arange(0, N), tl.exp(tl.load(out + tl.arange(0, N)).to(tl.float32)))
+    tl.store(out + tl.arange(0, N), libdevice.erfinv(tl.exp(tl.load(out + tl.arange(0, N)).to(tl.float32)) / 2))
 
 def note(what, lock):
     if not lock._is_owned():

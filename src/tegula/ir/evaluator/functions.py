@@ -11,6 +11,7 @@ from functools import reduce
 
 import numpy as np
 
+from tegula import locks
 from tegula.ir.evaluator.conversion import Array
 from tegula.ir.ops.arithmetic import Math
 from tegula.ir.types import f64, i32
@@ -24,10 +25,11 @@ def evaluate_function(op: Math, arguments: list[Array]) -> Array:
         if name in _IN_WIDER_TYPE:
             wider = np.longdouble if op.dtype is f64 else np.float64
             return np.asarray(_IN_WIDER_TYPE[name](*(x.astype(wider) for x in arguments))).astype(result_type)
-        from tegula.ir.evaluator.exact_functions import find_scalar_function
+        with locks.compiler:  # mpmath is imported late, and all threads share its precision.
+            from tegula.ir.evaluator.exact_functions import find_scalar_function
 
-        function = find_scalar_function(op)
-        values = [function(*row) for row in zip(*(np.ravel(x).tolist() for x in arguments))]
+            function = find_scalar_function(op)
+            values = [function(*row) for row in zip(*(np.ravel(x).tolist() for x in arguments))]
         if op.dtype.is_integer:
             values = [op.dtype.fit(value) for value in values]
         return np.array(values, result_type).reshape(np.shape(arguments[0]))
