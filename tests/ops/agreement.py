@@ -106,7 +106,9 @@ def _is_as_accurate(got, want, run, position, has_sums):
 
 def assert_agree(got, want, run, census):
     """`got` and `want` are outcomes of `run`, and `census` tells which operators it reaches."""
-    if isinstance(want, Exception) and "INTERNAL ASSERT FAILED" in str(want) and not isinstance(got, Exception):
+    on_gpu = any(x.is_cuda for x in tensors_in((run.arguments, got)))
+    is_broken = isinstance(want, Exception) and "INTERNAL ASSERT FAILED" in str(want)
+    if on_gpu and is_broken and not isinstance(got, Exception):
         return  # A fault of PyTorch's, not an error that it means to raise.
     if isinstance(want, Exception) or isinstance(got, Exception):
         first_lines = [(type(each), str(each).partition("\n")[0]) for each in (got, want)]
@@ -123,7 +125,7 @@ def assert_agree(got, want, run, census):
         if not torch.is_tensor(other):
             assert one == other or (one != one and other != other), f"{one} instead of {other}"
             continue
-        if is_attention and other.dtype in (torch.int64, torch.uint64) and other.numel() <= 2:
+        if on_gpu and is_attention and other.dtype in (torch.int64, torch.uint64) and other.numel() <= 2:
             continue  # Room for the state of a dropout, which may stay unwritten.
         if other.layout is not torch.strided:
             one, other = one.to_dense(), other.to_dense()
@@ -131,7 +133,7 @@ def assert_agree(got, want, run, census):
         if is_random:  # Their distributions are tested instead.
             continue
         is_widened = run.title.endswith("of another type") and other.dtype is torch.float64  # From `float32`.
-        relative, absolute = TOLERANCES.get(torch.float32 if is_widened else other.dtype, (None, None))
+        relative, absolute = TOLERANCES.get(torch.float32 if on_gpu and is_widened else other.dtype, (None, None))
         try:
             torch.testing.assert_close(one, other, rtol=relative, atol=absolute, equal_nan=True)
         except AssertionError as error:

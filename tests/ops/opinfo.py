@@ -114,7 +114,7 @@ def runs_of(info, sample, dtype, gradient_types):
         yield Run("in place", in_place, arguments)
     if info.supports_out:
         yield Run("out=", into_out, arguments)
-    has_free_ties = info.name == "topk" and dtype.itemsize < 4
+    has_free_ties = info.name == "topk" and dtype.itemsize < 4 and sample.input.is_cuda
     if any(flags) and dtype in gradient_types and not has_free_ties:
         yield Run("backward", backward, arguments)
 
