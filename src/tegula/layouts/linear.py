@@ -21,6 +21,7 @@ Bases = tuple[Basis, ...]
 
 WARP_SIZE = 32
 LANE_BITS = 5
+MOST_BLOCK_THREADS = 1024
 WARPGROUP = 4
 """Warps that issue a `wgmma`, or change their register count, together."""
 

@@ -16,10 +16,9 @@ from tegula.backends.cuda.codegen.barriers import PROXY_FENCE
 from tegula.backends.cuda.codegen.emitter import Emitter, lowers
 from tegula.backends.cuda.codegen.trace import Release, SharedUse, Synchronization
 from tegula.ir import Value
-from tegula.layouts.linear import WARP_SIZE
+from tegula.layouts.linear import MOST_BLOCK_THREADS, WARP_SIZE
 
 _LARGEST_COUNT = (1 << 20) - 1
-_MOST_THREADS = 1024
 
 
 def _find_arrivals_by_lane(emitter: Emitter) -> set[ir.Op]:
@@ -53,7 +52,7 @@ def _find_factors(emitter: Emitter) -> dict[Value, int]:
                 family = emitter.origins.family(op.barrier)
                 factors[family] = max(factors.get(family, 1), _arrivers(emitter, op, num_warps))
             elif (isinstance(op, ir.AsyncArrive) and not op.increment) or (
-                isinstance(op, ir.MBarrierInit) and op.count * _MOST_THREADS > _LARGEST_COUNT
+                isinstance(op, ir.MBarrierInit) and op.count * MOST_BLOCK_THREADS > _LARGEST_COUNT
             ):
                 fixed.add(emitter.origins.family(op.barrier))
 
@@ -121,10 +120,8 @@ def _arrive(emitter: Emitter, op: ir.MBarrierArrive) -> None:
     if _factor(emitter, op.barrier) >= (arrivers := _arrivers(emitter, op, num_warps)):
         emitter.trace.append(Release(emitter.slot()))
         code.effect("bar.warp.sync -1")
-        count, guard = (
-            count // arrivers,
-            _where(emitter, emitter.first_lane if arrivers == num_warps else 1, op.predicate),
-        )
+        count //= arrivers
+        guard = _where(emitter, emitter.first_lane if arrivers == num_warps else 1, op.predicate)
     else:
         emitter.synchronize()
         guard = _where(emitter, emitter.leader, op.predicate)

@@ -21,10 +21,9 @@ from tegula.backends.cuda.codegen.trace import resolve_waits
 from tegula.backends.cuda.hardware import ptx_header
 from tegula.errors import Location, OutOfResources
 from tegula.layouts.conversion import ROOM_PER_WARP
-from tegula.layouts.linear import WARP_SIZE
+from tegula.layouts.linear import MOST_BLOCK_THREADS, WARP_SIZE
 from tegula.options import Options
 
-_MOST_THREADS = 1024
 _LARGEST_CLUSTER = 16
 _TIGHT_ROOM_PER_WARP = 512
 _OWN_SOURCE = str(Path(tegula.__file__).parent / "language")
@@ -117,8 +116,8 @@ def generate_ptx(kernel: ir.Kernel, options: Options, capability: int, room: int
     emitter, shared_bytes = _emit(kernel, options, capability, ROOM_PER_WARP)
     if shared_bytes > room:  # Conversions can make do with less, in more rounds.
         emitter, shared_bytes = _emit(kernel, options, capability, _TIGHT_ROOM_PER_WARP)
-    if (threads := emitter.total_warps * WARP_SIZE) > _MOST_THREADS:
-        raise OutOfResources(threads, _MOST_THREADS, "threads")
+    if (threads := emitter.total_warps * WARP_SIZE) > MOST_BLOCK_THREADS:
+        raise OutOfResources(threads, MOST_BLOCK_THREADS, "threads")
     if emitter.cluster_size > 1:
         emitter.require_hopper("a cluster")
     if emitter.cluster_size > _LARGEST_CLUSTER:

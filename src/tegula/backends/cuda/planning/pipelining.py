@@ -35,9 +35,7 @@ _REDUCTION_STAGES = 4
 _REDUCTION_ROOM = 3584  # Bytes for each warp that still let a multiprocessor hold all the warps that it can.
 _MOST_PREFETCHED = 32  # Registers of each thread.
 _MOST_UNROLLED = 8  # With no more, the assembler unrolls a light loop, and has four iterations' loads in flight.
-_SATURATING_BYTES = (
-    32 * 1024
-)  # One iteration's loads then keep memory busy, and the registers are better spent on warps.
+_SATURATING_BYTES = 32 * 1024  # One iteration's loads then keep memory busy, and registers are better spent on warps.
 
 
 def stages_of(loop: Op, plan: Plan) -> int:
